@@ -1,0 +1,1 @@
+"""The kernel. Its public names are imported from `onhand`."""

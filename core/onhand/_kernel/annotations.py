@@ -1,0 +1,98 @@
+"""Reading annotations: resolving them, and looking through their wrappers."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel
+from typing_extensions import is_typeddict
+
+from onhand._kernel.errors import DefinitionError
+
+
+def underlying(function: Callable[..., Any]) -> Any:
+    """The function or class behind any partials, decorators and callable objects."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return underlying(function.func)
+    if inspect.isroutine(function) or inspect.isclass(function):
+        return function
+    return underlying(type(function).__call__)
+
+
+def resolve(annotation: Any, namespace: dict[str, Any], owner: str, place: str) -> Any:
+    """`annotation` with its strings evaluated. `owner` and `place` word the error."""
+    if isinstance(annotation, type):
+        return annotation
+    holder = SimpleNamespace(__annotations__={"value": annotation})
+    try:
+        return get_type_hints(holder, namespace, include_extras=True)["value"]
+    except Exception as error:
+        raise DefinitionError(
+            f"{owner}: cannot resolve the annotation {annotation!r} of {place} ({error})",
+            fix="import it at module level",
+        ) from None
+
+
+def unwrap(annotation: Any) -> tuple[Any, list[Any], bool]:
+    """The bare type, its `Annotated` metadata, and whether it may be `None`."""
+    metadata: list[Any] = []
+    optional = False
+    while True:
+        if get_origin(annotation) is Annotated:
+            annotation, *more = get_args(annotation)
+            metadata += more
+        elif _is_alias(annotation):
+            annotation = annotation.__value__
+        elif len(members := union_members(annotation)) == 2 and NoneType in members:
+            (annotation,) = (member for member in members if member is not NoneType)
+            optional = True
+        else:
+            return annotation, metadata, optional
+
+
+def union_members(annotation: Any) -> tuple[Any, ...]:
+    """The members of a union; anything else is its own only member."""
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+
+
+def walk(annotation: Any) -> Iterator[Any]:
+    """Everything an annotation is made of: members, items, metadata and the fields of models."""
+    pending = [annotation]
+    seen: dict[int, Any] = {}  # holds each part, so that its id is not used again
+    while pending:
+        part = pending.pop()
+        if id(part) in seen:
+            continue
+        seen[id(part)] = part
+        yield part
+        origin = get_origin(part)
+        if origin is not None and origin is not Literal:
+            pending += [origin, *get_args(part)]
+        elif isinstance(part, list):  # a callable's parameters
+            pending += part
+        elif _is_alias(part):
+            pending.append(part.__value__)
+        elif hasattr(part, "__supertype__"):
+            pending.append(part.__supertype__)
+        elif isinstance(part, type):
+            pending += _field_types(part)
+
+
+def _is_alias(annotation: Any) -> bool:
+    return type(annotation).__name__ == "TypeAliasType"  # typing's or typing_extensions'
+
+
+def _field_types(cls: type) -> list[Any]:
+    if issubclass(cls, BaseModel):
+        if not cls.__pydantic_fields_complete__:
+            cls.model_rebuild(raise_errors=False)
+        return [field.rebuild_annotation() for field in cls.model_fields.values()]
+    if dataclasses.is_dataclass(cls) or is_typeddict(cls) or hasattr(cls, "_fields"):
+        with suppress(NameError):  # pydantic can't resolve it either, and reports that
+            return list(get_type_hints(cls, include_extras=True).values())
+    return []

@@ -1,0 +1,274 @@
+"""`ContextBuilder`: decides what a runtime is made of."""
+
+import logging
+import os
+import warnings
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.from_thread import start_blocking_portal
+
+from onhand._kernel.capability import Key, name_of
+from onhand._kernel.configuration import Configuration, merge
+from onhand._kernel.context_state import combined
+from onhand._kernel.discovery import Plugin, find_plugins
+from onhand._kernel.errors import (
+    DefinitionError,
+    Misconfigured,
+    ServiceError,
+    SettingsWarning,
+    Unavailable,
+    did_you_mean,
+)
+from onhand._kernel.graph import Graph
+from onhand._kernel.host import Host
+from onhand._kernel.providers import RUNTIME, Provider, constant, provides
+from onhand._kernel.runtime import Runtime
+from onhand._kernel.settings import CoreSettings
+from onhand._kernel.tasks import Tasks
+from onhand.toolkit import Loop
+
+T = TypeVar("T")
+
+logger = logging.getLogger("onhand")
+
+
+class ContextBuilder:
+    """Assembles a runtime from the plugins and providers that are really available.
+
+    Args:
+        settings: Values that take precedence over the environment and the file.
+        config: A TOML file of settings. The default is `ONHAND_CONFIG`, or none.
+        discover: Whether to load installed plugins.
+        groups: The entry-point groups to load them from.
+        only: The names of the installed plugins to load. The default is all.
+    """
+
+    def __init__(
+        self,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+        discover: bool = True,
+        groups: Collection[str] = ("onhand",),
+        only: Collection[str] | None = None,
+    ) -> None:
+        self._settings = dict(settings or {})
+        self._config = config
+        self._groups = _as_names(groups) if discover else ()
+        self._only = None if only is None else _as_names(only)
+        self._plugins: list[tuple[object, str | None]] = []
+        self._providers: list[Provider] = []
+        self._values: dict[Any, Provider] = {}
+        self._chosen: dict[Any, str] = {}
+        self._excluded: set[Any] = set()
+        self._required: list[Any] = []
+        self._hookspecs: list[Any] = []
+
+    def configure(
+        self,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """Lays more settings over those given so far, or names another file."""
+        self._settings = merge(self._settings, settings or {})
+        self._config = config or self._config
+        return self
+
+    def plugin(self, plugin: object, name: str | None = None) -> Self:
+        """Adds a module or an object that has hooks. It replaces an installed one of that name."""
+        self._plugins.append((plugin, name))
+        return self
+
+    def provide(self, provider: Provider) -> Self:
+        """Adds a provider or a decorator, which competes with those of plugins."""
+        if not isinstance(provider, Provider):
+            raise DefinitionError(f"{provider!r} is not a provider", fix="mark it with @provides")
+        self._providers.append(provider)
+        return self
+
+    def value(self, key: Key[T], value: T) -> Self:
+        """Serves `key` with an object that you have made and will close yourself."""
+        self._values[key] = constant(key, value)
+        return self.use(key, self._values[key].name)
+
+    def use(self, key: Key[Any], provider: str) -> Self:
+        """Chooses a provider by name. The build fails if that one is unavailable."""
+        self._chosen[key] = provider
+        self._excluded.discard(key)
+        return self
+
+    def without(self, *keys: Key[Any]) -> Self:
+        """Leaves services out, and with them whatever needs them."""
+        self._excluded.update(keys)
+        return self
+
+    def require(self, *keys: Key[Any]) -> Self:
+        """Makes the build start these services, and fail if one is absent or can't start."""
+        self._required += keys
+        return self
+
+    def hookspecs(self, namespace: object) -> Self:
+        """Adds a framework's own `@hookspec` hooks, which it calls through `runtime.hook`."""
+        self._hookspecs.append(namespace)
+        return self
+
+    @asynccontextmanager
+    async def build(self) -> AsyncIterator[Runtime]:
+        """The runtime, for the length of an `async with` block."""
+        failure: BaseException | None = None
+        stop_errors: list[ServiceError] = []
+
+        async def shut_down(runtime: Runtime) -> None:
+            with anyio.CancelScope(shield=True):
+                stop_errors.extend(await runtime._shut_down())
+
+        async with anyio.create_task_group() as group:
+            runtime = None
+            try:
+                runtime = self._assemble(group)
+                await self._start_required(runtime)
+                yield runtime
+            except BaseException as error:
+                failure = error  # raised outside the group, which would wrap it
+            if runtime is not None:
+                group.start_soon(shut_down, runtime, name="onhand shutdown")
+        if failure is not None:
+            for stop_error in stop_errors:
+                logger.error("A service failed to stop", exc_info=stop_error)
+                failure.add_note(str(stop_error))
+            raise failure
+        if stop_errors:
+            raise combined(stop_errors)
+
+    @contextmanager
+    def build_sync(self) -> Iterator[Runtime]:
+        """The runtime, for the length of a `with` block, with its event loop in a thread."""
+        with start_blocking_portal(name="onhand-loop") as portal:
+            building = portal.wrap_async_context_manager(self.build())
+            runtime = building.__enter__()
+            try:
+                yield runtime
+            finally:
+                building.__exit__(None, None, None)
+
+    def _assemble(self, group: TaskGroup) -> Runtime:
+        configuration = Configuration(self._settings, self._config)
+        settings = configuration.load(CoreSettings)
+        plugins = find_plugins(
+            self._groups,
+            self._plugins,
+            lambda name: (
+                name not in settings.disable and (self._only is None or name in self._only)
+            ),
+            self._hookspecs,
+        )
+        notes = self._check_names(configuration, plugins)
+        while True:
+            _refuse_broken(plugins, {*configuration.sections, *(self._only or ())})
+            runtime = self._make_runtime(configuration, plugins, notes, group)
+            if _announce(runtime, plugins):
+                break
+        for plugin in plugins:
+            if plugin.problem:
+                logger.warning("Left out the %s: %s", plugin.title, plugin.problem)
+        for note in notes:
+            warnings.warn(note, SettingsWarning, stacklevel=4)
+        return runtime
+
+    def _check_names(self, configuration: Configuration, plugins: list[Plugin]) -> list[str]:
+        """Refuses unknown names in `only`, and gives warnings for settings that nothing reads."""
+        names = {plugin.name for plugin in plugins}
+        for name in self._only or ():
+            if name not in names:
+                raise Misconfigured(f"there is no plugin {name!r}{did_you_mean(name, names)}")
+        return [
+            *configuration.unread(names),
+            *(
+                f"there is no plugin {name!r} to disable{did_you_mean(name, names)}"
+                for name in configuration.load(CoreSettings).disable
+                if name not in names
+            ),
+        ]
+
+    def _make_runtime(
+        self,
+        configuration: Configuration,
+        plugins: list[Plugin],
+        notes: list[str],
+        group: TaskGroup,
+    ) -> Runtime:
+        settings = configuration.load(CoreSettings)
+        active = [plugin for plugin in plugins if plugin.active]
+
+        @provides(Runtime)
+        def itself() -> Runtime:
+            return runtime
+
+        offers: dict[Provider, str | None] = {
+            **dict.fromkeys([itself, *self._providers, *self._values.values()]),
+            **{provider: plugin.name for plugin in active for provider in plugin.providers},
+        }
+        chosen = {**_chosen_in_settings(settings, offers), **self._chosen}
+        graph = Graph(configuration, offers, chosen, self._excluded)
+        tools = [tool for plugin in active for tool in plugin.tools]
+        needed = [d for tool in tools for d in tool._signature.dependencies]
+        for provider in offers:
+            needed += provider.recipe.dependencies + provider.recipe.conditions
+        for dependency in needed:
+            if dependency.kind == "service":
+                graph.plan(dependency.key)  # validates settings, and lists it in the report
+        host = Host(graph, Tasks(group, settings.max_background), Loop())
+        runtime: Runtime = Runtime(host, plugins, self._hookspecs, notes)
+        return runtime
+
+    async def _start_required(self, runtime: Runtime) -> None:
+        plans = [runtime._host.graph.plan(key) for key in self._required]
+        missing = [(name_of(plan.key), plan.absent) for plan in plans if plan.absent]
+        if missing:
+            raise Unavailable(
+                "; ".join(f"{name} is required but absent: {why.reason}" for name, why in missing),
+                "; ".join(dict.fromkeys(why.fix for _, why in missing if why.fix)) or None,
+            )
+        for plan in plans:
+            if plan.candidates[-1].recipe.level == RUNTIME:
+                await runtime.require(plan.key)
+
+
+def _as_names(names: Collection[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _chosen_in_settings(settings: CoreSettings, offers: Collection[Provider]) -> dict[Any, str]:
+    keys = {name_of(provider.key).lower(): provider.key for provider in offers}
+    for name in settings.providers:
+        if name.lower() not in keys:
+            raise Misconfigured(
+                f"[providers] names {name!r}, which no plugin provides{did_you_mean(name, keys)}"
+            )
+    return {keys[name.lower()]: provider for name, provider in settings.providers.items()}
+
+
+def _refuse_broken(plugins: list[Plugin], asked_for: Collection[str]) -> None:
+    """Going on without a plugin that the user has set up could put their data somewhere else."""
+    for plugin in plugins:
+        if plugin.problem and plugin.name in asked_for:
+            raise Misconfigured(
+                f"the {plugin.title} is configured, but failed to load: {plugin.problem}",
+                fix="repair it, or add its name to the setting `disable`",
+            )
+
+
+def _announce(runtime: Runtime, plugins: list[Plugin]) -> bool:
+    """Calls `onhand_started`. If a plugin fails, the runtime must be made again without it."""
+    for plugin in plugins:
+        if plugin.active and plugin.hooks is not None:
+            plugin.attempt(partial(plugin.hooks.hook.onhand_started, runtime=runtime))
+            if plugin.problem:
+                return False
+    return True

@@ -1,0 +1,52 @@
+"""The classes that settings are declared with."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
+
+
+class Settings(BaseModel):
+    """One section of the settings: `class WeatherSettings(Settings, section="weather")`."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True
+    )
+
+    __injected__: ClassVar[str] = "service"
+    __section__: ClassVar[str | None] = None
+
+    _folders: dict[str, Path] = PrivateAttr(default_factory=dict[str, Path])
+
+    def __init_subclass__(cls, section: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if section is not None:
+            cls.__section__ = section
+
+    def path_from(self, key: str, path: str | Path) -> Path:
+        """`path` made absolute, from the config file's folder if that is where `key` was set.
+
+        Fields of type `Path` get this by themselves. It is for a path inside a URL or the like.
+        """
+        return (self._folders.get(key, Path()) / Path(path).expanduser()).absolute()
+
+
+def _user_data_dir(values: Mapping[str, Any]) -> Path:
+    from platformdirs import user_data_path
+
+    return user_data_path("onhand", appauthor=False) / str(values.get("project"))
+
+
+class CoreSettings(Settings, section=""):
+    """The top level of the settings."""
+
+    project: str = Field(default="default", pattern=r"^\w([\w .-]*\w)?$", max_length=40)
+    data_dir: Path = Field(default_factory=_user_data_dir)
+    disable: tuple[str, ...] = ()
+    providers: dict[str, str] = Field(default_factory=dict[str, str])
+    start_timeout: float = Field(default=30, gt=0)
+    stop_timeout: float = Field(default=10, gt=0)
+    drain_timeout: float = Field(default=25, ge=0)
+    max_background: int = Field(default=10_000, gt=0)
+    max_threads: int = Field(default=40, gt=0)

@@ -1,0 +1,33 @@
+"""What plugins share, so that all services treat names, values, times and threads alike."""
+
+from onhand._kernel.errors import did_you_mean, summarize
+from onhand.toolkit._json import check_shape, decode_json, encode_json
+from onhand.toolkit._loop import Loop
+from onhand.toolkit._names import check_name, check_text, new_id, prefix_end, tenant_column
+from onhand.toolkit._paging import Page, check_batch, check_limit, every_item
+from onhand.toolkit._threads import ThreadPool
+from onhand.toolkit._time import Duration, every, from_timestamp, seconds, to_timestamp
+
+__all__ = [
+    "Duration",
+    "Loop",
+    "Page",
+    "ThreadPool",
+    "check_batch",
+    "check_limit",
+    "check_name",
+    "check_shape",
+    "check_text",
+    "decode_json",
+    "did_you_mean",
+    "encode_json",
+    "every",
+    "every_item",
+    "from_timestamp",
+    "new_id",
+    "prefix_end",
+    "seconds",
+    "summarize",
+    "tenant_column",
+    "to_timestamp",
+]

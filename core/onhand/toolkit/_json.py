@@ -1,0 +1,120 @@
+"""Values as JSON, refusing whatever would not come back as it went in."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from onhand._kernel.errors import InvalidInput, LimitExceeded
+
+MAX_DEPTH = 64
+MAX_VALUES = 1_000_000
+MAX_BYTES = 16 * 1024 * 1024
+_MAX_INTEGER_BITS = 14_000  # JSON readers, ours included, stop at 4,300 digits
+_CONTAINERS = (dict, list, tuple, set, frozenset, Mapping)
+
+
+def encode_json(value: object, what: str = "the value", max_bytes: int = MAX_BYTES) -> bytes:
+    """`value` as UTF-8 JSON. It may hold JSON's own types, tuples and pydantic models."""
+    for part in _parts(value, what, max_bytes, MAX_VALUES):
+        if not isinstance(part, str):
+            _check_storable(part, what, max_bytes)
+    try:
+        encoded = to_json(value, by_alias=True, round_trip=True)
+    except (PydanticSerializationError, UnicodeError) as error:
+        raise InvalidInput(f"{what} can't be stored as JSON: {error}") from None
+    if len(encoded) > max_bytes:
+        raise _too_large(what, max_bytes)
+    return encoded
+
+
+def decode_json(data: bytes | str, as_type: Any = None, what: str = "the stored value") -> Any:
+    """The value of JSON text, validated as `as_type` if that is given."""
+    if as_type is None:
+        return from_json(data)
+    try:
+        return _adapter(as_type).validate_json(data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = "".join(f"{part}: " for part in problem["loc"])
+        name = getattr(as_type, "__name__", as_type)
+        raise InvalidInput(f"{what} is not a valid {name}: {place}{problem['msg']}") from None
+
+
+def check_shape(value: object, what: str, max_bytes: int, max_values: int = MAX_VALUES) -> None:
+    """Refuses a value that is nested too deeply, has too many parts or holds too much text."""
+    for _ in _parts(value, what, max_bytes, max_values):
+        pass
+
+
+def _parts(value: object, what: str, max_bytes: int, max_values: int) -> Iterator[object]:
+    """Walks level by level, counting before it copies, so cycles and bombs stop early."""
+    level = [value]
+    count = size = 0
+    for _ in range(MAX_DEPTH + 1):
+        below: list[object] = []
+        for part in level:
+            if isinstance(part, str | bytes):
+                size += len(part)
+            elif isinstance(part, _CONTAINERS):
+                count += len(part)
+                if count > max_values:
+                    raise LimitExceeded(f"{what} has more than the limit of {max_values:,} values")
+                below += part
+                if isinstance(part, dict | Mapping):
+                    below += part.values()
+            yield part
+        if size > max_bytes:
+            raise _too_large(what, max_bytes)
+        if not below:
+            return
+        level = below
+    raise LimitExceeded(f"{what} is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _check_storable(part: object, what: str, max_bytes: int) -> None:
+    if isinstance(part, dict):
+        _check_keys(part, what)
+    elif isinstance(part, int | float):
+        _check_number(part, what)
+    elif isinstance(part, BaseModel):
+        _check_model(part, what, max_bytes)
+    elif not (part is None or isinstance(part, list | tuple)):
+        raise InvalidInput(
+            f"{what} holds a {type(part).__name__}, which JSON can't give back",
+            fix="convert it, or put it in a pydantic model",
+        )
+
+
+def _check_keys(keys: Iterable[object], what: str) -> None:
+    for key in keys:
+        if not isinstance(key, str):
+            raise InvalidInput(f"{what} has a key of type {type(key).__name__}; JSON's are strings")
+
+
+def _check_number(number: float, what: str) -> None:
+    if isinstance(number, int):
+        if number.bit_length() > _MAX_INTEGER_BITS:
+            raise LimitExceeded(f"{what} holds an integer of more than {_MAX_INTEGER_BITS:,} bits")
+    elif not math.isfinite(number):
+        raise InvalidInput(f"{what} holds {number} (NaN or infinity), which JSON can't express")
+
+
+def _check_model(model: BaseModel, what: str, max_bytes: int) -> None:
+    for part in _parts(model.model_dump(), what, max_bytes, MAX_VALUES):
+        if isinstance(part, int | float):
+            _check_number(part, what)
+        elif isinstance(part, SecretStr | SecretBytes | Secret):
+            raise InvalidInput(f"{what} holds a secret, which would be stored as asterisks")
+
+
+def _too_large(what: str, max_bytes: int) -> LimitExceeded:
+    return LimitExceeded(f"{what} is larger than the limit of {max_bytes:,} bytes")
+
+
+@lru_cache(maxsize=256)
+def _adapter(as_type: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(as_type)

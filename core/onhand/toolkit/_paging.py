@@ -1,0 +1,59 @@
+"""Listings come in pages, and batches have one limit."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence, Sized
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from onhand._kernel.errors import InvalidInput, LimitExceeded
+
+T = TypeVar("T")
+
+MAX_BATCH = 1000
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    """Part of a listing. Pass `cursor` back for the next part; it is `None` on the last."""
+
+    items: list[T]
+    cursor: str | None = None
+
+    @staticmethod
+    def cut(found: Sequence[T], limit: int, cursor_of: Callable[[T], str]) -> "Page[T]":
+        """The page for a query that asked for `limit + 1` items, to learn whether more follow."""
+        items = list(found[:limit])
+        return Page(items, cursor_of(items[-1]) if len(found) > limit else None)
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+
+async def every_item(fetch: Callable[[str | None], Awaitable[Page[T]]]) -> AsyncIterator[T]:
+    """The items of all pages, where `fetch(cursor)` gives one page."""
+    cursor = None
+    while True:
+        page = await fetch(cursor)
+        for item in page.items:
+            yield item
+        if (cursor := page.cursor) is None:
+            return
+
+
+def check_limit(limit: int) -> int:
+    """`limit`, if it is a page size from 1 to 1,000."""
+    if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
+        raise InvalidInput("limit must be a whole number of at least 1")
+    if limit > MAX_BATCH:
+        raise LimitExceeded(f"a page holds at most {MAX_BATCH:,} items")
+    return limit
+
+
+def check_batch(batch: Sized, what: str) -> None:
+    """Refuses a batch of more than 1,000 items, and one string given in place of a list."""
+    if isinstance(batch, str | bytes):
+        raise InvalidInput(f"{what} must be a collection, not one string")
+    if len(batch) > MAX_BATCH:
+        raise LimitExceeded(f"a batch holds at most {MAX_BATCH:,} {what}, not {len(batch):,}")

@@ -1,0 +1,64 @@
+"""Durations are seconds or a timedelta; times are aware datetimes."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+from typing import TypeAlias, overload
+
+import anyio
+
+from onhand._kernel.errors import InvalidInput, LimitExceeded
+
+Duration: TypeAlias = float | timedelta
+
+MAX_SECONDS = 100 * 365 * 24 * 3600
+
+
+def seconds(duration: Duration, what: str, *, allow_zero: bool = False) -> float:
+    """`duration` in seconds, if it is positive and at most 100 years."""
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    if isinstance(duration, bool) or not isinstance(duration, int | float):
+        raise InvalidInput(f"{what} must be seconds or a timedelta, not {type(duration).__name__}")
+    if not (duration > 0 or (allow_zero and duration == 0)):
+        raise InvalidInput(f"{what} must be {'at least' if allow_zero else 'more than'} 0 seconds")
+    if duration > MAX_SECONDS:
+        raise LimitExceeded(f"{what} is longer than the limit of 100 years")
+    return float(duration)
+
+
+def to_timestamp(time: datetime, what: str) -> float:
+    """Seconds since the epoch, if `time` has a time zone."""
+    if not isinstance(time, datetime) or time.utcoffset() is None:
+        raise InvalidInput(f"{what} must be a datetime with a time zone")
+    return time.timestamp()
+
+
+@overload
+def from_timestamp(timestamp: float) -> datetime: ...
+@overload
+def from_timestamp(timestamp: float | None) -> datetime | None: ...
+def from_timestamp(timestamp: float | None) -> datetime | None:
+    """The time in UTC, or `None` for `None`."""
+    return None if timestamp is None else datetime.fromtimestamp(timestamp, UTC)
+
+
+@asynccontextmanager
+async def every(interval: float, chore: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Runs `chore` every `interval` seconds while the block lasts. Its failures are logged."""
+
+    async def repeat() -> None:
+        # The first run comes early, or programs that never live for one interval would skip it.
+        await anyio.sleep(min(interval, 5))
+        while True:
+            try:
+                await chore()
+            except Exception:
+                logging.getLogger("onhand").exception("A periodic chore failed")
+            await anyio.sleep(interval)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(repeat)
+        yield
+        tasks.cancel_scope.cancel()

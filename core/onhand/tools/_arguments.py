@@ -1,0 +1,190 @@
+"""Validates what the model sent."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails, from_json, to_json
+from typing_extensions import TypedDict
+
+from onhand._kernel.annotations import unwrap
+from onhand._kernel.errors import DefinitionError, InvalidInput, LimitExceeded, did_you_mean
+from onhand._kernel.injection import EMPTY, Argument
+from onhand.toolkit import check_shape
+from onhand.toolkit._json import MAX_DEPTH
+
+MAX_BYTES = 4 * 1024 * 1024
+MAX_VALUES = 100_000
+_PROBLEMS_SHOWN = 5
+_REPAIR_ROUNDS = 4
+_WHAT = "the JSON of the arguments"
+
+
+class Arguments:
+    """The validator of one tool's arguments."""
+
+    def __init__(self, arguments: Sequence[Argument], owner: str) -> None:
+        self._arguments = {argument.name: argument for argument in arguments}
+        try:
+            self.adapter = _adapter(arguments)
+        except PydanticUserError as error:
+            culprit = next((a.name for a in arguments if not _is_supported(a)), "?")
+            raise DefinitionError(
+                f"{owner}: a model can't send the type of the parameter {culprit!r}",
+                fix="use a type that pydantic validates, or ask for the object with Inject[...]",
+            ) from error
+        self._validator = self.adapter.validator
+
+    def is_described(self, name: str) -> bool:
+        """Whether the argument has a `Field(description=...)`, which outranks the docstring."""
+        argument = self._arguments.get(name)
+        metadata = [*unwrap(argument.annotation)[1], argument.default] if argument else []
+        return any(isinstance(item, FieldInfo) and item.description for item in metadata)
+
+    def validate(self, sent: str | bytes | Mapping[str, Any] | None) -> dict[str, Any]:
+        """The validated arguments, or `InvalidInput` with a message that the model can act on."""
+        validated: dict[str, Any]
+        try:
+            if isinstance(sent, str):
+                if len(sent) > MAX_DEPTH:
+                    _check_text(sent)
+                validated = self._validator.validate_json(sent)
+            elif isinstance(sent, bytes):
+                validated = self.validate(sent.decode())
+            else:
+                check_shape(sent, _WHAT, MAX_BYTES, MAX_VALUES)
+                validated = self._validator.validate_python({} if sent is None else sent)
+        except ValidationError as error:
+            return self._repair(sent, error)
+        except UnicodeError:
+            raise InvalidInput(f"{_WHAT} is not valid Unicode") from None
+        return validated
+
+    def _repair(self, sent: Any, error: ValidationError) -> dict[str, Any]:
+        """Forgives two habits of models: `null` for "leave it out", and JSON inside a string.
+
+        Only values that failed are touched, so a string or `None` that is valid stays as it is.
+        """
+        is_text = isinstance(sent, str)
+        data = _parse(sent) if is_text else _copy(sent)
+        if is_text and isinstance(data, str):
+            data = _embedded_json(data)
+        if not isinstance(data, dict | None):
+            raise InvalidInput("the arguments must be one JSON object")
+        data = data or {}
+        problems: list[ErrorDetails] = []
+        for _ in range(_REPAIR_ROUNDS):
+            try:
+                validated: dict[str, Any] = (
+                    self._validator.validate_json(to_json(data))
+                    if is_text
+                    else self._validator.validate_python(data)
+                )
+            except ValidationError as again:
+                # A required value that was null is better described by the earlier complaint.
+                earlier = {problem["loc"]: problem for problem in problems}
+                problems = [
+                    earlier.get(p["loc"], p) if p["type"] == "missing" else p
+                    for p in again.errors(include_url=False, include_context=False)
+                ]
+                if not sum(_mend(data, problem) for problem in problems):
+                    break
+                check_shape(data, _WHAT, MAX_BYTES, MAX_VALUES)
+            else:
+                return validated
+        raise InvalidInput(describe(problems, self._arguments)) from error
+
+
+def describe(problems: Sequence[ErrorDetails], names: Iterable[str] = ()) -> str:
+    """What is wrong and where, without the values."""
+    lines = []
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        place = ".".join(str(part)[:60] for part in problem["loc"])
+        message = problem["msg"][:300]
+        if problem["type"] == "extra_forbidden":
+            message = f"there is no such argument{did_you_mean(place, names)}"
+        lines.append(f"{place}: {message}" if place else message)
+    if len(problems) > _PROBLEMS_SHOWN:
+        lines.append(f"and {len(problems) - _PROBLEMS_SHOWN:,} more")
+    return "; ".join(lines)
+
+
+def _adapter(arguments: Sequence[Argument]) -> TypeAdapter[Any]:
+    # A TypedDict, because a model's fields can't be called `json`, `copy` or `_private`.
+    fields = {argument.name: _with_default(argument) for argument in arguments}
+    shape = TypedDict("Arguments", fields)  # type: ignore[misc]
+    shape.__pydantic_config__ = ConfigDict(  # type: ignore[attr-defined]
+        extra="forbid", allow_inf_nan=False, hide_input_in_errors=True
+    )
+    adapter: TypeAdapter[Any] = TypeAdapter(shape)
+    adapter.rebuild(raise_errors=True)
+    return adapter
+
+
+def _with_default(argument: Argument) -> Any:
+    if argument.default is EMPTY:
+        return argument.annotation
+    is_field = isinstance(argument.default, FieldInfo)
+    return Annotated[argument.annotation, argument.default if is_field else Field(argument.default)]
+
+
+def _is_supported(argument: Argument) -> bool:
+    try:
+        _adapter([argument])
+    except PydanticUserError:
+        return False
+    return True
+
+
+def _check_text(text: str) -> None:
+    if len(text) > MAX_BYTES or (len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES):
+        raise LimitExceeded(f"{_WHAT} is larger than the limit of {MAX_BYTES:,} bytes")
+    if len(text) > MAX_VALUES or text.count("[") + text.count("{") > MAX_DEPTH:
+        check_shape(_parse(text), _WHAT, MAX_BYTES, MAX_VALUES)
+
+
+def _parse(text: str) -> Any:
+    try:
+        return from_json(text.encode(), allow_inf_nan=False) if text.strip() else None
+    except ValueError as error:
+        if "recursion" in str(error):
+            limit = f"{_WHAT} is nested deeper than the limit of {MAX_DEPTH} levels"
+            raise LimitExceeded(limit) from None
+        raise InvalidInput(f"the arguments are not valid JSON: {error}") from None
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if isinstance(value, list) else value
+
+
+def _embedded_json(text: str) -> Any:
+    """The list or object that `text` spells, or else `text`."""
+    if text.lstrip().startswith(("[", "{")):
+        try:
+            return _parse(text)
+        except InvalidInput:
+            pass
+    return text
+
+
+def _mend(data: dict[str, Any], problem: ErrorDetails) -> bool:
+    """Changes the value that `problem` is about, and says whether it did."""
+    if problem["type"] in ("extra_forbidden", "missing"):
+        return False
+    holder: Any = None
+    key: Any = None
+    value: Any = data
+    for part in problem["loc"]:  # parts that lead nowhere name the members of unions
+        in_list = isinstance(value, list) and isinstance(part, int) and part < len(value)
+        if in_list or (isinstance(value, dict) and part in value):
+            holder, key, value = value, part, value[part]
+    if value is None and isinstance(holder, dict):
+        del holder[key]
+        return True
+    if isinstance(value, str) and problem["type"].endswith("_type"):
+        holder[key] = _embedded_json(value)
+        return holder[key] is not value
+    return False

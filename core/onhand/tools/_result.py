@@ -1,0 +1,77 @@
+"""What a tool call gives back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from pydantic_core import to_json
+
+FailureKind: TypeAlias = Literal[
+    "unknown_tool",
+    "unavailable",
+    "invalid_arguments",
+    "needs_approval",
+    "timeout",
+    "cancelled",
+    "failed",
+]
+
+
+@dataclass(frozen=True)
+class Image:
+    """A picture for the model. A tool returns one, or a list of them among other values."""
+
+    data: bytes = field(repr=False)
+    media_type: str = "image/png"
+
+
+@dataclass(frozen=True)
+class ToolFailure:
+    """Why a call gave no output. `message` is for the model; `exception` is only for you."""
+
+    kind: FailureKind
+    message: str
+    exception: BaseException | None = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """The outcome of a call: the Python `output`, and the `text` and `images` the model reads."""
+
+    output: Any = None
+    text: str = ""
+    images: tuple[Image, ...] = ()
+    error: ToolFailure | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether the tool ran and returned."""
+        return self.error is None
+
+    @staticmethod
+    def success(output: Any) -> "ToolResult":
+        """The result of a tool that returned `output`."""
+        if isinstance(output, ToolResult):
+            return output
+        if isinstance(output, Image):
+            return ToolResult(output, "", (output,))
+        if isinstance(output, list | tuple):
+            images = tuple(part for part in output if isinstance(part, Image))
+            if images:
+                rest = (_text(part) for part in output if not isinstance(part, Image))
+                return ToolResult(output, "\n".join(rest), images)
+        return ToolResult(output, _text(output))
+
+    @staticmethod
+    def failure(
+        kind: FailureKind, message: str, exception: BaseException | None = None
+    ) -> "ToolResult":
+        """The result of a call that failed or was refused."""
+        return ToolResult(None, message, (), ToolFailure(kind, message, exception))
+
+
+def _text(output: object) -> str:
+    if isinstance(output, str):
+        return output
+    if output is None:
+        return ""
+    return to_json(output, bytes_mode="base64", inf_nan_mode="strings", fallback=str).decode()

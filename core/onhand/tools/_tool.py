@@ -1,0 +1,244 @@
+"""`@tool`, and the `Tool` that it makes."""
+
+import copy
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property, update_wrapper
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypeAlias, overload
+
+from pydantic import PydanticUserError, TypeAdapter
+from typing_extensions import ParamSpec, TypeVar
+
+from onhand._kernel.annotations import underlying, walk
+from onhand._kernel.capability import Capability, is_subclass
+from onhand._kernel.errors import DefinitionError, InvalidInput
+from onhand._kernel.identity import split_permission
+from onhand._kernel.injection import Dependency, Signature
+from onhand.toolkit import Duration, seconds
+from onhand.tools._arguments import Arguments
+from onhand.tools._call import ToolCall
+from onhand.tools._dispatch import SentArguments, dispatch, dispatch_sync
+from onhand.tools._docstrings import read_docstring
+from onhand.tools._result import Image, ToolResult
+from onhand.tools._schemas import Schema, json_schema
+
+if TYPE_CHECKING:
+    from onhand._kernel.context import Context
+
+P = ParamSpec("P", default=...)
+Q = ParamSpec("Q")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True, default=Any)
+
+Approval: TypeAlias = bool | Callable[[Mapping[str, Any]], bool | Awaitable[bool]]
+
+_VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every model API accepts
+
+
+class Tool(Generic[P, R_co]):
+    """A function that a model may call. It can still be called as the plain function."""
+
+    def __init__(
+        self,
+        function: Callable[P, R_co],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        timeout: Duration | None = None,
+        approval: Approval = False,
+        permission: str | None = None,
+        read_only: bool = False,
+        sequential: bool = False,
+    ) -> None:
+        if isinstance(function, Tool):
+            function = function.function
+        if not callable(function):
+            raise DefinitionError(f"{function!r} is not a function", fix="write @tool(name=...)")
+        update_wrapper(self, function, updated=())
+        self.function: Callable[P, R_co] = function
+        self.name: str = name or underlying(function).__name__
+        self.approval = approval
+        self.permission = permission
+        self.read_only = read_only
+        self.sequential = sequential
+        self._description = description
+        if not _VALID_NAME.fullmatch(self.name):
+            raise DefinitionError(
+                f"{self}: a name must be 1 to 64 ASCII letters, digits, '_' or '-'",
+                fix="pass name=",
+            )
+        try:
+            self.timeout = None if timeout is None else seconds(timeout, "timeout")
+            self._permission = None if permission is None else split_permission(permission)
+        except InvalidInput as error:
+            raise DefinitionError(f"{self}: {error}") from None
+        self._is_async = is_async(function)
+
+    def __repr__(self) -> str:
+        return f"tool {self.name!r}"
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        return self.function(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Any, Q], R]", instance: object, owner: type | None = None
+    ) -> "Tool[Q, R]": ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Self: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """A method's tool, bound to `instance`. Any other tool kept on a class stays as it is."""
+        if instance is None or not self._is_unbound_method:
+            return self
+        bound = copy.copy(self)
+        bound.function = self.function.__get__(instance, owner)
+        update_wrapper(bound, bound.function, updated=())
+        bound._is_unbound_method = False
+        return bound
+
+    @cached_property
+    def description(self) -> str:
+        """What the model is told that the tool does."""
+        return read_docstring(self.function)[0] if self._description is None else self._description
+
+    @cached_property
+    def parameters(self) -> Schema:
+        """The JSON schema of the arguments that the model sends."""
+        try:
+            schema = json_schema(self._arguments.adapter)
+        except PydanticUserError as error:
+            raise DefinitionError(f"{self}: {error.message}") from error
+        for name, text in read_docstring(self.function)[1].items():
+            if name in schema["properties"] and not self._arguments.is_described(name):
+                schema["properties"][name]["description"] = text
+        return schema
+
+    @cached_property
+    def output_schema(self) -> Schema | None:
+        """The JSON schema of the result, if the return annotation tells one and has no images."""
+        try:
+            returns = self._signature.returns
+            if returns is Any or any(part in (Image, ToolResult) for part in walk(returns)):
+                return None
+            return json_schema(TypeAdapter(returns), "serialization") or None
+        except (DefinitionError, PydanticUserError):
+            return None
+
+    async def execute(
+        self,
+        arguments: SentArguments = None,
+        *,
+        context: "Context[Any]",
+        call_id: str | None = None,
+        approved: bool = False,
+    ) -> ToolResult:
+        """Runs the tool as `Toolset.call` would."""
+        _ = self._signature
+        return await dispatch(ToolCall(self, context, call_id), arguments, approved)
+
+    def execute_sync(
+        self,
+        arguments: SentArguments = None,
+        *,
+        context: "Context[Any]",
+        call_id: str | None = None,
+        approved: bool = False,
+    ) -> ToolResult:
+        """`execute` for sync programs. A sync tool runs on the caller's thread."""
+        _ = self._signature
+        return dispatch_sync(ToolCall(self, context, call_id), arguments, approved)
+
+    @cached_property
+    def _is_unbound_method(self) -> bool:
+        if not inspect.isfunction(self.function):
+            return False
+        return next(iter(inspect.signature(self.function).parameters), None) == "self"
+
+    @cached_property
+    def _signature(self) -> Signature:
+        """Read late, so that annotations may name what the module defines further down."""
+        source = underlying(self.function)
+        if self._is_unbound_method:
+            raise DefinitionError(f"{self} is a method without its object", fix="use an instance's")
+        if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
+            raise DefinitionError(f"{self} is a generator", fix="stream with ToolCall.chunk()")
+        signature = Signature(self.function, str(self))
+        if not self._is_async:
+            refuse_async_capabilities(signature)
+        return signature
+
+    @cached_property
+    def _requirements(self) -> list[Dependency]:
+        return self._signature.dependencies
+
+    @cached_property
+    def _argument_classes(self) -> dict[type, str]:
+        return {cls: arg.name for arg in self._signature.arguments for cls in arg.classes}
+
+    @cached_property
+    def _arguments(self) -> Arguments:
+        return Arguments(self._signature.arguments, str(self))
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Whether it is a coroutine function, or a wrapper or partial of one."""
+    return any(map(inspect.iscoroutinefunction, (function, underlying(function))))
+
+
+def refuse_async_capabilities(signature: Signature) -> None:
+    """A sync function would call their methods without awaiting them, and nothing would happen."""
+    for dependency in signature.dependencies:
+        if is_subclass(dependency.key, Capability) and any(
+            inspect.iscoroutinefunction(member) or inspect.isasyncgenfunction(member)
+            for _, member in inspect.getmembers(dependency.key)
+        ):
+            raise DefinitionError(
+                f"{signature.owner} is sync, but parameter {dependency.name!r} has async methods",
+                fix="make it async, or take the Context and use ctx.run_async()",
+            )
+
+
+@overload
+def tool(function: Callable[Q, R], /) -> Tool[Q, R]: ...
+@overload
+def tool(
+    function: Callable[Q, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: Duration | None = None,
+    approval: Approval = False,
+    permission: str | None = None,
+    read_only: bool = False,
+    sequential: bool = False,
+) -> Tool[Q, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: Duration | None = None,
+    approval: Approval = False,
+    permission: str | None = None,
+    read_only: bool = False,
+    sequential: bool = False,
+) -> Callable[[Callable[Q, R]], Tool[Q, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Makes a `Tool` of a function, a method or a partial, sync or async.
+
+    Keyword Args:
+        name: The name that the model calls it by. The default is the function's.
+        description: What the model is told. The default comes from the docstring.
+        timeout: How long a call may take. The default is no limit.
+        approval: Whether a call needs `approved=True`, or a predicate over its arguments.
+        permission: A `"resource:action"` that the caller must hold to see the tool.
+        read_only: Tells hosts that the tool changes nothing.
+        sequential: Runs it alone among its context's calls.
+    """
+    if function is None:
+        return lambda function: Tool(function, **options)
+    return Tool(function, **options)
