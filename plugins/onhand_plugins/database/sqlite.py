@@ -1,0 +1,124 @@
+"""`Database` on SQLite: one writer thread, a few readers, and quick reads on the event loop."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from anyio.lowlevel import checkpoint
+
+from onhand import UsageError
+from onhand.capabilities import Connection, Database, Watcher
+from onhand.toolkit import Loop, ThreadPool
+from onhand_plugins.database.settings import DatabaseSettings
+from onhand_plugins.database.sqlite_connection import (
+    SqliteConnection,
+    explain,
+    is_busy,
+    prepare_location,
+)
+from onhand_plugins.database.sqlite_writer import Writer
+from onhand_plugins.database.statements import call, refuse_nesting
+from onhand_plugins.database.watchers import Watchers
+
+T = TypeVar("T")
+
+READERS = 4
+
+
+class SqliteDatabase(Database):
+    """One file in WAL mode, which several processes may share."""
+
+    dialect = "sqlite"
+
+    _writer: Writer
+    _on_loop: SqliteConnection
+
+    def __init__(self, path: Path, settings: DatabaseSettings) -> None:
+        self._path = path
+        self._timeout = settings.timeout
+        self._loop = Loop()
+        self._watchers = Watchers(settings.poll_interval)
+        self._threads = ThreadPool("onhand-sqlite-reader", READERS)
+        self._idle_readers: list[SqliteConnection] = []
+        self._closed = False
+
+    async def read(self, function: Callable[[Connection], T], *, quick: bool = False) -> T:
+        if quick:
+            await checkpoint()
+        self._check_usable()
+        try:
+            if quick:
+                try:
+                    return call(function, self._on_loop)
+                except sqlite3.OperationalError as error:
+                    if not is_busy(error):  # the loop may not wait for a lock, but a thread may
+                        raise
+            return await self._threads.run(partial(self._read_snapshot, function))
+        except sqlite3.Error as error:
+            raise explain(error, self._path) from error
+
+    async def write(
+        self, function: Callable[[Connection], T], *, lock: str | None = None, quick: bool = False
+    ) -> T:
+        self._check_usable()
+        try:
+            return await self._writer.write(function)
+        except sqlite3.Error as error:
+            raise explain(error, self._path) from error
+
+    def watch(self, channel: str) -> AbstractAsyncContextManager[Watcher]:
+        return self._watchers.watch(channel)
+
+    async def open(self) -> None:
+        def connect() -> tuple[SqliteConnection, SqliteConnection]:
+            prepare_location(self._path)
+            writing = SqliteConnection(self._path, self._timeout, read_only=False)
+            return writing, SqliteConnection(self._path, 0, read_only=True)
+
+        try:
+            writing, self._on_loop = await self._threads.run(connect)
+        except sqlite3.Error as error:
+            raise explain(error, self._path) from error
+        self._writer = Writer(writing, self._watchers)
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._threads.close(timeout=1)
+        if hasattr(self, "_writer"):
+            for reader in [self._on_loop, *self._idle_readers]:
+                reader.raw.close()
+            await self._writer.close()  # last, so that it folds the WAL into the file
+
+    def _check_usable(self) -> None:
+        refuse_nesting()
+        self._loop.check()
+        if self._closed:
+            raise UsageError("the database has closed")
+
+    def _read_snapshot(self, function: Callable[[Connection], T]) -> T:
+        try:
+            reader = self._idle_readers.pop()
+        except IndexError:
+            reader = SqliteConnection(self._path, self._timeout, read_only=True)
+        reader.raw.execute("BEGIN")
+        try:
+            return call(function, reader)
+        finally:
+            reader.raw.rollback()
+            if self._closed:
+                reader.raw.close()
+            else:
+                self._idle_readers.append(reader)
+
+
+@asynccontextmanager
+async def open_sqlite(path: Path, settings: DatabaseSettings) -> AsyncIterator[Database]:
+    database = SqliteDatabase(path, settings)
+    try:
+        await database.open()
+        yield database
+    finally:
+        await database.close()

@@ -1,0 +1,128 @@
+"""One connection to a SQLite file, and SQLite's errors in our words.
+
+Nothing else in the process may open that file: closing any descriptor drops SQLite's locks.
+"""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from onhand import Conflict, OnhandError, StorageError
+from onhand.capabilities import Connection
+from onhand_plugins.database.statements import expand
+
+_MACROS = {
+    "text": "TEXT",
+    "blob": "BLOB",
+    "integer": "INTEGER",
+    "real": "REAL",
+    "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+    "clustered": "WITHOUT ROWID",
+    "now": "onhand_now()",
+    "for_update": "",
+    "skip_locked": "",
+}
+_RESTORE = "restore it from a backup, or move it aside to start afresh"
+_ALLOW = "give this user write access to it and its folder, or set data_dir to another"
+_TROUBLES = {
+    sqlite3.SQLITE_CORRUPT: ("is damaged", _RESTORE),
+    sqlite3.SQLITE_NOTADB: ("is damaged, or is not a SQLite file", _RESTORE),
+    sqlite3.SQLITE_READONLY: ("may not be written", _ALLOW),
+    sqlite3.SQLITE_CANTOPEN: ("can't be opened", _ALLOW),
+    sqlite3.SQLITE_FULL: ("can't grow, because the disk is full", "free some space"),
+    sqlite3.SQLITE_IOERR: ("had an I/O error; the disk may be full", "check the disk"),
+    sqlite3.SQLITE_BUSY: ("stayed locked by another process", "end it, or raise database.timeout"),
+}
+
+
+@lru_cache(maxsize=1024)
+def _translate(sql: str) -> str:
+    return expand(sql, _MACROS)
+
+
+class SqliteConnection(Connection):
+    """`raw` is for the engine's own transaction control; `channels` collects notifications."""
+
+    dialect = "sqlite"
+
+    def __init__(self, path: Path, timeout: float, *, read_only: bool) -> None:
+        self.channels: set[str] = set()
+        self.raw = sqlite3.connect(
+            path, timeout, isolation_level=None, check_same_thread=False, cached_statements=512
+        )
+        try:
+            # "Deterministic" has it read once for each statement, so that indexes can serve.
+            self.raw.create_function("onhand_now", 0, time.time, deterministic=True)
+            if read_only:
+                self.raw.execute("PRAGMA query_only = ON")
+            else:
+                self._switch_to_wal(timeout)
+                self.raw.execute("PRAGMA synchronous = FULL")
+                self.raw.execute("PRAGMA foreign_keys = ON")
+                self.raw.execute("PRAGMA journal_size_limit = 67108864")
+        except BaseException:
+            self.raw.close()
+            raise
+
+    def execute(self, sql: str, *parameters: object) -> int:
+        return self.raw.execute(_translate(sql), parameters).rowcount
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self.raw.executemany(_translate(sql), rows)
+
+    def all(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        return self.raw.execute(_translate(sql), parameters).fetchall()
+
+    def now(self) -> float:
+        return time.time()
+
+    def notify(self, channel: str) -> None:
+        self.channels.add(channel)
+
+    def _switch_to_wal(self, timeout: float) -> None:
+        """Of processes that open a new file together, SQLite refuses some without waiting."""
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                self.raw.execute("PRAGMA journal_mode = WAL").fetchall()
+            except sqlite3.OperationalError as error:
+                if not is_busy(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+            else:
+                return
+
+
+def prepare_location(path: Path) -> None:
+    """Makes the folder, and refuses a file that this user may not write."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(
+            f"can't make the data folder {path.parent}: {error.strerror}",
+            fix="set data_dir to a folder that this user may write",
+        ) from None
+    # SQLite would open it read-only, and leave side files that stop its rightful owner too.
+    for needed in (path.parent, path):
+        if os.path.exists(needed) and not os.access(needed, os.W_OK):  # noqa: PTH110 - never raises
+            raise StorageError(f"the database {path} may not be written", fix=_ALLOW)
+
+
+def is_busy(error: sqlite3.Error) -> bool:
+    return _primary_code(error) == sqlite3.SQLITE_BUSY
+
+
+def explain(error: sqlite3.Error, path: Path) -> OnhandError:
+    """The error to raise in place of SQLite's."""
+    if isinstance(error, sqlite3.IntegrityError):
+        return Conflict(f"a constraint of the database was violated: {error}")
+    trouble, fix = _TROUBLES.get(_primary_code(error), ("refused a statement", None))
+    return StorageError(f"the database {path} {trouble} ({error})", fix=fix)
+
+
+def _primary_code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -1,0 +1,48 @@
+"""What every engine checks and translates before it runs a function or a statement."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import TypeVar
+
+from onhand import UsageError
+from onhand.capabilities import Connection
+
+T = TypeVar("T")
+
+_MACRO = re.compile(r"'[^']*'|\{(\w+)\}")
+_TRANSACTION_CONTROL = re.compile(
+    r"(\s|;|--[^\n]*\n|/\*.*?\*/)*+(begin|start|commit|end|rollback|abort|savepoint|release)\b",
+    re.IGNORECASE | re.DOTALL,
+)
+
+_in_function: ContextVar[bool] = ContextVar("onhand_in_database_function", default=False)
+
+
+def expand(sql: str, macros: Mapping[str, str]) -> str:
+    """`sql` with its macros written out. String literals stay as they are."""
+    if _TRANSACTION_CONTROL.match(sql):
+        raise UsageError("a database function can't begin or end a transaction: it runs in one")
+    return _MACRO.sub(lambda match: macros.get(match[1], match[0]), sql)
+
+
+def refuse_nesting() -> None:
+    """A function that waited for another would hold up the very thread that must run that one."""
+    if _in_function.get():
+        raise UsageError(
+            "a database function can't start another", fix="use the connection that it was given"
+        )
+
+
+def call(function: Callable[[Connection], T], connection: Connection) -> T:
+    """Runs a caller's function."""
+    token = _in_function.set(True)
+    try:
+        result = function(connection)
+    finally:
+        _in_function.reset(token)
+    if inspect.iscoroutine(result):
+        result.close()
+        raise UsageError("a database function can't be async: it runs on a thread")
+    return result

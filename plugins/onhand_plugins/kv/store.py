@@ -1,0 +1,246 @@
+"""`KeyValue` in SQL, for any engine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from onhand.capabilities import (
+    FOREVER,
+    Connection,
+    Database,
+    Encoded,
+    KeyInfo,
+    KeyValue,
+    NamespaceStats,
+    Record,
+    Schema,
+)
+from onhand.toolkit import from_timestamp, prefix_end, tenant_column
+
+SCHEMA = Schema(
+    "kv",
+    tables=["onhand_kv", "onhand_kv_namespaces"],
+    migrations=[
+        [
+            # The value comes last, so that reading the other columns never walks through it.
+            """CREATE TABLE onhand_kv (
+                tenant {text} NOT NULL, namespace {text} NOT NULL, key {text} NOT NULL,
+                version {integer} NOT NULL, updated_at {real} NOT NULL, expires_at {real},
+                is_json {integer} NOT NULL, value {blob} NOT NULL,
+                PRIMARY KEY (tenant, namespace, key))""",
+            "CREATE INDEX onhand_kv_expiry ON onhand_kv (expires_at) WHERE expires_at IS NOT NULL",
+            """CREATE TABLE onhand_kv_namespaces (
+                tenant {text} NOT NULL, namespace {text} NOT NULL, default_ttl {real} NOT NULL,
+                PRIMARY KEY (tenant, namespace)) {clustered}""",
+        ]
+    ],
+)
+
+QUICK_READ_BYTES = 64 * 1024
+SWEEP_BATCH = 500
+
+IN_NAMESPACE = "tenant = ? AND namespace = ?"
+LIVE = "(expires_at IS NULL OR expires_at > {now})"
+LIVE_KEY = f"{IN_NAMESPACE} AND key = ? AND {LIVE}"
+RECORD = "is_json, version, updated_at, expires_at"
+# Its parameters are the ttl, and the tenant and the namespace whose default stands in for NULL.
+EXPIRY = (
+    "{now} + COALESCE(CAST(? AS {real}),"
+    f" (SELECT default_ttl FROM onhand_kv_namespaces WHERE {IN_NAMESPACE}))"
+)
+# Versions follow the clock, so that a key which is deleted and made again never repeats one.
+INSERT = (
+    "INSERT INTO onhand_kv"
+    " (tenant, namespace, key, is_json, value, version, updated_at, expires_at)"
+    f" VALUES (?, ?, ?, ?, ?, CAST({{now}} * 1000000 AS {{integer}}), {{now}}, {EXPIRY})"
+    " ON CONFLICT (tenant, namespace, key) DO "
+)
+REPLACE = (
+    "UPDATE SET is_json = excluded.is_json, value = excluded.value,"
+    " updated_at = excluded.updated_at, version = CASE WHEN excluded.version > onhand_kv.version"
+    " THEN excluded.version ELSE onhand_kv.version + 1 END"
+)
+UPSERT = f"{INSERT}{REPLACE}, expires_at = excluded.expires_at"
+GET_SMALL = (
+    f"SELECT CASE WHEN length(value) <= {QUICK_READ_BYTES} THEN value END, {RECORD}"
+    f" FROM onhand_kv WHERE {LIVE_KEY}"
+)
+
+
+class DatabaseKeyValue(KeyValue):
+    """One tenant's view of the kv tables."""
+
+    def __init__(self, database: Database, tenant: str | None = None) -> None:
+        self._database = database
+        self._tenant = tenant_column(tenant)
+
+    def for_tenant(self, tenant: str | None) -> Self:
+        return type(self)(self._database, tenant)
+
+    async def read_records(self, namespace: str, keys: Sequence[str]) -> Mapping[str, Record]:
+        if len(keys) == 1:
+            row = await self._database.read(
+                lambda db: db.one(GET_SMALL, self._tenant, namespace, keys[0]), quick=True
+            )
+            if row is None:
+                return {}
+            if row[0] is not None:
+                return {keys[0]: _record(row)}
+        sql = (
+            f"SELECT key, value, {RECORD} FROM onhand_kv"
+            f" WHERE {IN_NAMESPACE} AND key IN ({_marks(keys)}) AND {LIVE}"
+        )
+        rows = await self._database.read(lambda db: db.all(sql, self._tenant, namespace, *keys))
+        return {row[0]: _record(row[1:]) for row in rows}
+
+    async def write_records(
+        self, namespace: str, values: Mapping[str, Encoded], ttl: float | None
+    ) -> None:
+        # Sorted, so that two batches can't each hold a row that the other waits for.
+        rows = [self._row(namespace, key, values[key], ttl) for key in sorted(values)]
+        if len(rows) == 1:
+            await self._database.write(lambda db: db.execute(UPSERT, *rows[0]), quick=True)
+        else:
+            await self._database.write(lambda db: db.execute_many(UPSERT, rows))
+
+    async def change_record(
+        self,
+        namespace: str,
+        key: str,
+        change: Callable[[Record | None], Encoded],
+        ttl: float | None,
+        *,
+        keep_expiry: bool,
+    ) -> Record:
+        def attempt(db: Connection) -> Record | None:
+            row = db.one(
+                f"SELECT value, {RECORD}, {LIVE} FROM onhand_kv"
+                f" WHERE {IN_NAMESPACE} AND key = ? {{for_update}}",
+                *(self._tenant, namespace, key),
+            )
+            current = _record(row) if row and row[-1] else None
+            value = change(current)
+            if row is None:
+                sql = f"{INSERT}NOTHING"  # there was no row to lock, so another may have made it
+            else:
+                sql = f"{INSERT}{REPLACE}" if current and keep_expiry else UPSERT
+            stored = db.one(f"{sql} RETURNING {RECORD}", *self._row(namespace, key, value, ttl))
+            return None if stored is None else _record((value.data, *stored))
+
+        while (record := await self._database.write(attempt)) is None:
+            pass
+        return record
+
+    async def expire_record(self, namespace: str, key: str, ttl: float | None) -> bool:
+        sql = f"UPDATE onhand_kv SET expires_at = {EXPIRY} WHERE {LIVE_KEY}"
+        parameters = (*self._expiry(namespace, ttl), self._tenant, namespace, key)
+        return bool(await self._database.write(lambda db: db.execute(sql, *parameters), quick=True))
+
+    async def delete_records(self, namespace: str, keys: Sequence[str]) -> int:
+        sql = f"DELETE FROM onhand_kv WHERE {IN_NAMESPACE} AND key IN ({_marks(keys)}) AND {LIVE}"
+        return await self._database.write(
+            lambda db: db.execute(sql, self._tenant, namespace, *keys), quick=True
+        )
+
+    async def scan_keys(
+        self, namespace: str, prefix: str, contains: str, after: str, limit: int
+    ) -> Sequence[KeyInfo]:
+        # Ranges and replace() take the caller's text as it is, which LIKE would not.
+        conditions = {"key > ?": after} if after >= prefix else {"key >= ?": prefix}
+        if (end := prefix_end(prefix)) is not None:
+            conditions["key < ?"] = end
+        if contains:
+            conditions["replace(key, ?, '') <> key"] = contains
+        sql = (
+            "SELECT key, length(value), version, updated_at, expires_at FROM onhand_kv"
+            f" WHERE {IN_NAMESPACE} AND {LIVE} AND {' AND '.join(conditions)} ORDER BY key LIMIT ?"
+        )
+        rows = await self._database.read(
+            lambda db: db.all(sql, self._tenant, namespace, *conditions.values(), limit)
+        )
+        return [
+            KeyInfo(key, size, version, from_timestamp(float(updated)), from_timestamp(expires))
+            for key, size, version, updated, expires in rows
+        ]
+
+    async def scan_namespaces(self, after: str, limit: int) -> Sequence[str]:
+        following = "WHERE tenant = ? AND namespace > ?"
+
+        def scan(db: Connection) -> list[str]:
+            # From one namespace to the next by the index, not through all of their keys.
+            step = f"SELECT namespace FROM onhand_kv {following} AND {LIVE} ORDER BY 1 LIMIT 1"
+            names = [after]
+            while len(names) <= limit and (name := db.value(step, self._tenant, names[-1])):
+                names.append(name)
+            configured = (
+                f"SELECT namespace FROM onhand_kv_namespaces {following} ORDER BY 1 LIMIT ?"
+            )
+            names += [name for (name,) in db.all(configured, self._tenant, after, limit)]
+            return sorted(set(names[1:]))[:limit]
+
+        return await self._database.read(scan)
+
+    async def measure_namespace(self, namespace: str) -> NamespaceStats:
+        sql = (
+            "SELECT COUNT(*), COALESCE(SUM(length(value)), 0), MAX(updated_at),"
+            f" (SELECT default_ttl FROM onhand_kv_namespaces WHERE {IN_NAMESPACE})"
+            f" FROM onhand_kv WHERE {IN_NAMESPACE} AND {LIVE}"
+        )
+        place = (self._tenant, namespace)
+        [(count, size, updated, ttl)] = await self._database.read(
+            lambda db: db.all(sql, *place, *place)
+        )
+        return NamespaceStats(namespace, count, size, from_timestamp(updated), ttl)
+
+    async def write_default_ttl(self, namespace: str, ttl: float | None) -> None:
+        def write(db: Connection) -> None:
+            if ttl is None:
+                self._delete_default_ttl(db, namespace)
+            else:
+                db.execute(
+                    "INSERT INTO onhand_kv_namespaces VALUES (?, ?, ?)"
+                    " ON CONFLICT (tenant, namespace)"
+                    " DO UPDATE SET default_ttl = excluded.default_ttl",
+                    *(self._tenant, namespace, ttl),
+                )
+
+        await self._database.write(write)
+
+    async def drop_namespace(self, namespace: str) -> int:
+        def drop(db: Connection) -> int:
+            self._delete_default_ttl(db, namespace)
+            sql = f"DELETE FROM onhand_kv WHERE {IN_NAMESPACE} AND {LIVE}"
+            return db.execute(sql, self._tenant, namespace)
+
+        return await self._database.write(drop)
+
+    async def sweep(self) -> int:
+        sql = (
+            "DELETE FROM onhand_kv WHERE (tenant, namespace, key) IN"
+            " (SELECT tenant, namespace, key FROM onhand_kv WHERE expires_at <= {now}"
+            f" LIMIT {SWEEP_BATCH} {{skip_locked}})"
+        )
+        total = 0
+        while swept := await self._database.write(lambda db: db.execute(sql), quick=True):
+            total += swept
+        return total
+
+    def _row(self, namespace: str, key: str, value: Encoded, ttl: float | None) -> tuple[Any, ...]:
+        expiry = self._expiry(namespace, ttl)
+        return (self._tenant, namespace, key, int(value.is_json), value.data, *expiry)
+
+    def _expiry(self, namespace: str, ttl: float | None) -> tuple[float | None, str, str]:
+        """The parameters of `EXPIRY`. No namespace is named "", so that one has no default."""
+        return (None, self._tenant, "") if ttl == FOREVER else (ttl, self._tenant, namespace)
+
+    def _delete_default_ttl(self, db: Connection, namespace: str) -> None:
+        db.execute(
+            f"DELETE FROM onhand_kv_namespaces WHERE {IN_NAMESPACE}", self._tenant, namespace
+        )
+
+
+def _record(row: Sequence[Any]) -> Record:
+    return Record(Encoded(row[0], bool(row[1])), row[2], row[3], row[4])
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
