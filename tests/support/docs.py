@@ -1,0 +1,38 @@
+"""Runs the Python examples of a page, in order, as one program that may use `await`."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+RUNNER = """
+import ast, asyncio, inspect, sys
+name = sys.argv[1]
+source = open(name, encoding="utf-8").read()
+outcome = eval(compile(source, name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), globals())
+if inspect.iscoroutine(outcome):
+    asyncio.run(outcome)
+"""
+
+
+def examples_of(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def run_page(page, folder, environment=None):
+    """What the examples print. They run in `folder`, which is also where their data goes."""
+    script = folder / "page.py"
+    script.write_text("\n".join(examples_of(page)), "utf-8")
+    done = subprocess.run(
+        [sys.executable, "-c", RUNNER, script],
+        cwd=folder,
+        env={**os.environ, "XDG_DATA_HOME": str(folder / "data"), **(environment or {})},
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,13 @@
+"""Switches off our dependencies' telemetry and update checks."""
+
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+    "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1",
+}
