@@ -26,6 +26,7 @@ from onhand_plugins.database.watchers import Watchers
 T = TypeVar("T")
 
 READERS = 4
+POLL_INTERVAL = 0.1  # the only way to learn of another process's changes
 
 
 class SqliteDatabase(Database):
@@ -40,7 +41,7 @@ class SqliteDatabase(Database):
         self._path = path
         self._timeout = settings.timeout
         self._loop = Loop()
-        self._watchers = Watchers(settings.poll_interval)
+        self._watchers = Watchers(settings.poll_interval or POLL_INTERVAL)
         self._threads = ThreadPool("onhand-sqlite-reader", READERS)
         self._idle_readers: list[SqliteConnection] = []
         self._closed = False

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from itertools import count
 from typing import TypeVar
 
 from onhand import UsageError
@@ -11,7 +12,9 @@ from onhand.capabilities import Connection
 
 T = TypeVar("T")
 
-_MACRO = re.compile(r"'[^']*'|\{(\w+)\}")
+_VERBATIM = r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/"""
+_MACRO = re.compile(_VERBATIM + r"|\{(\w+)\}", re.DOTALL)
+_PARAMETER = re.compile(_VERBATIM + r"|(\?)", re.DOTALL)
 _TRANSACTION_CONTROL = re.compile(
     r"(\s|;|--[^\n]*\n|/\*.*?\*/)*+(begin|start|commit|end|rollback|abort|savepoint|release)\b",
     re.IGNORECASE | re.DOTALL,
@@ -21,10 +24,16 @@ _in_function: ContextVar[bool] = ContextVar("onhand_in_database_function", defau
 
 
 def expand(sql: str, macros: Mapping[str, str]) -> str:
-    """`sql` with its macros written out. String literals stay as they are."""
+    """`sql` with its macros written out. Literals, quoted names and comments stay as they are."""
     if _TRANSACTION_CONTROL.match(sql):
         raise UsageError("a database function can't begin or end a transaction: it runs in one")
     return _MACRO.sub(lambda match: macros.get(match[1], match[0]), sql)
+
+
+def number_parameters(sql: str) -> str:
+    """`sql` with `$1`, `$2` and so on for its question marks."""
+    numbers = count(1)
+    return _PARAMETER.sub(lambda match: f"${next(numbers)}" if match[1] else match[0], sql)
 
 
 def refuse_nesting() -> None:

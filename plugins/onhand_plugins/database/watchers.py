@@ -43,3 +43,6 @@ class Watchers:
         for channel in channels:
             for watcher in self._by_channel.get(channel, ()):
                 watcher.notified.set()
+
+    def wake_all(self) -> None:
+        self.wake(self._by_channel)

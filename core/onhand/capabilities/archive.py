@@ -1,0 +1,65 @@
+"""`Archive`: all of a project's stored data as one file, for backups and for changing engines."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from typing import Any, BinaryIO, TypeAlias
+
+from onhand import Capability
+
+__all__ = ["Archive", "ArchiveProgress", "ExternalTables"]
+
+ArchiveProgress: TypeAlias = Callable[[str, int], None]
+"""Is told, on any thread, a table's name and how many of its rows have been copied so far."""
+
+
+class ExternalTables(ABC):
+    """A backend outside `Database`, presenting its data as the tables of the `Schema` it replaces.
+
+    `name` and `version` are that schema's. `tables` gives each table's columns, parents first.
+    Rows are those of all tenants, and hold `None`, `int`, `float`, `str` and `bytes`.
+    """
+
+    name: str
+    version: int
+    tables: Mapping[str, Sequence[str]]
+
+    @abstractmethod
+    def export_rows(self, table: str) -> AsyncIterator[tuple[Any, ...]]:
+        """Each row of `table` once, in any order, without holding them all in memory."""
+
+    @abstractmethod
+    async def import_rows(self, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        """Adds a batch of rows. An import begins with no data, and goes through `tables` in order."""
+
+    @abstractmethod
+    async def clear(self) -> None:
+        """Deletes the data of all `tables`."""
+
+
+class Archive(Capability, name="archive"):
+    """Exports and imports the data of all services and all tenants."""
+
+    @abstractmethod
+    def include(self, tables: ExternalTables) -> None:
+        """Has exports and imports use `tables`. A backend's provider calls it as it starts."""
+
+    @abstractmethod
+    async def export_to(
+        self, file: BinaryIO, *, progress: ArchiveProgress | None = None
+    ) -> dict[str, int]:
+        """Writes an export, and gives the number of rows for each schema."""
+
+    @abstractmethod
+    async def import_from(
+        self,
+        file: BinaryIO,
+        *,
+        replace: bool = False,
+        skip: Collection[str] = (),
+        progress: ArchiveProgress | None = None,
+    ) -> dict[str, int]:
+        """Loads an export, and gives the number of rows for each schema.
+
+        It refuses a damaged export, a schema that already holds data unless `replace` allows
+        deleting that, and data that no plugin here can take unless `skip` names its schema.
+        """
