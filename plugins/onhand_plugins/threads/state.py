@@ -1,0 +1,163 @@
+"""`ThreadState` in SQL, for any engine: a row for each key, and one for each item of a list."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from onhand.capabilities import Connection, Encoded, ThreadState, ThreadValue
+from onhand_plugins.threads.row import ThreadRow
+from onhand_plugins.threads.tables import KEY, LIVE, THREAD
+
+# A read of no more than this may run on the event loop.
+QUICK_ITEMS = 100
+QUICK_BYTES = 16 * 1024
+
+LIVE_STATE = "onhand_threads JOIN onhand_threads_state AS state USING (tenant, user_id, thread_id)"
+KEYS = f"SELECT key FROM {LIVE_STATE} WHERE {THREAD} AND {LIVE} ORDER BY key"
+READ_SMALL = f"""
+    SELECT state.length, is_json, CASE
+        WHEN length(item.value) <= {QUICK_BYTES} THEN item.value
+        WHEN length(state.value) <= {QUICK_BYTES} THEN state.value END
+    FROM {LIVE_STATE} LEFT JOIN onhand_threads_items AS item
+        ON (item.tenant, item.user_id, item.thread_id, item.key)
+            = (state.tenant, state.user_id, state.thread_id, state.key)
+        AND position >= next_position - ?
+    WHERE (state.tenant, state.user_id, state.thread_id, state.key) = (?, ?, ?, ?) AND {LIVE}
+    ORDER BY position"""
+INSERT_KEY = (
+    "INSERT INTO onhand_threads_state AS state"
+    " (tenant, user_id, thread_id, key, length, next_position, is_json, value)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+)
+GROW_LIST = f"""{INSERT_KEY} ON CONFLICT (tenant, user_id, thread_id, key) DO UPDATE
+    SET length = state.length + excluded.length,
+        next_position = state.next_position + excluded.length
+    WHERE state.length IS NOT NULL RETURNING length, next_position"""
+INSERT_ITEM = (
+    "INSERT INTO onhand_threads_items (tenant, user_id, thread_id, key, position, value)"
+    " VALUES (?, ?, ?, ?, ?, ?)"
+)
+
+
+class DatabaseThreadState(ThreadState):
+    """One thread's rows of the state and item tables."""
+
+    def __init__(self, thread: ThreadRow) -> None:
+        self._thread = thread
+
+    async def keys(self) -> list[str]:
+        return await self._thread.read(self._keys)
+
+    async def clear(self) -> None:
+        sql = f"DELETE FROM onhand_threads_state WHERE {THREAD}"
+        await self._thread.write_existing(lambda db: db.execute(sql, *self._thread.key), 0)
+
+    async def read_value(self, key: str, last: int | None) -> ThreadValue | None:
+        window = QUICK_ITEMS if last is None else min(last, QUICK_ITEMS)
+        rows = await self._thread.read(
+            lambda db: db.all(READ_SMALL, window, *self._thread.key, key), quick=True
+        )
+        if not rows:
+            return None
+        length, is_json, value = rows[0]
+        if length is None and value is not None:
+            return Encoded(value, bool(is_json))
+        if length is not None:
+            items = [row[2] for row in rows if row[2] is not None]
+            if len(items) == (length if last is None else min(last, length)):
+                return items
+        return await self._thread.read(partial(self._read, key=key, last=last))
+
+    async def read_all(self) -> Mapping[str, ThreadValue]:
+        def read(db: Connection) -> dict[str, ThreadValue]:
+            values = {key: self._read(db, key) for key in self._keys(db)}
+            return {key: value for key, value in values.items() if value is not None}
+
+        return await self._thread.read(read)
+
+    async def write_value(self, key: str, value: ThreadValue) -> None:
+        await self._thread.write(lambda db: self._replace(db, key, value))
+
+    async def change_value(
+        self, key: str, change: Callable[[ThreadValue | None], ThreadValue]
+    ) -> None:
+        await self._thread.write(lambda db: self._replace(db, key, change(self._read(db, key))))
+
+    async def delete_value(self, key: str) -> bool:
+        return await self._thread.write_existing(lambda db: self._delete(db, key), False)
+
+    async def append_items(self, key: str, items: Sequence[bytes], keep: int | None) -> int | None:
+        return await self._thread.write(lambda db: self._append(db, key, items, keep))
+
+    async def count_items(self, key: str) -> int | None:
+        return await self._thread.read(partial(self._length, key=key), quick=True)
+
+    async def remove_last_item(self, key: str) -> list[bytes] | None:
+        place = (*self._thread.key, key)
+
+        def remove(db: Connection) -> list[bytes] | None:
+            position = db.value(
+                "UPDATE onhand_threads_state"
+                " SET length = length - 1, next_position = next_position - 1"
+                f" WHERE {KEY} AND length > 0 RETURNING next_position",
+                *place,
+            )
+            if position is None:
+                return None if self._length(db, key) is None else []
+            sql = f"DELETE FROM onhand_threads_items WHERE {KEY} AND position = ? RETURNING value"
+            return [db.value(sql, *place, position)]
+
+        return await self._thread.write_existing(remove, [])
+
+    def _keys(self, db: Connection) -> list[str]:
+        return [key for (key,) in db.all(KEYS, *self._thread.key)]
+
+    def _length(self, db: Connection, key: str) -> int | None:
+        sql = f"SELECT length FROM {LIVE_STATE} WHERE {KEY} AND {LIVE}"
+        row = db.one(sql, *self._thread.key, key)
+        return 0 if row is None else row[0]
+
+    def _read(self, db: Connection, key: str, last: int | None = None) -> ThreadValue | None:
+        place = (*self._thread.key, key)
+        sql = f"SELECT next_position, is_json, value FROM {LIVE_STATE} WHERE {KEY} AND {LIVE}"
+        if (row := db.one(sql, *place)) is None:
+            return None
+        end, is_json, value = row
+        if end is None:
+            return Encoded(value, bool(is_json))
+        sql = f"SELECT value FROM onhand_threads_items WHERE {KEY} AND position >= ?"
+        rows = db.all(f"{sql} ORDER BY position", *place, 0 if last is None else end - last)
+        return [item for (item,) in rows]
+
+    def _delete(self, db: Connection, key: str) -> bool:
+        sql = f"DELETE FROM onhand_threads_state WHERE {KEY}"
+        return bool(db.execute(sql, *self._thread.key, key))
+
+    def _replace(self, db: Connection, key: str, value: ThreadValue) -> None:
+        self._delete(db, key)
+        if isinstance(value, list):
+            self._append(db, key, value, None)
+        else:
+            columns = (None, None, int(value.is_json), value.data)
+            db.execute(INSERT_KEY, *self._thread.key, key, *columns)
+
+    def _append(
+        self, db: Connection, key: str, items: Sequence[bytes], keep: int | None
+    ) -> int | None:
+        place = (*self._thread.key, key)
+        if (row := db.one(GROW_LIST, *place, len(items), len(items), 1, None)) is None:
+            return None
+        length: int = row[0]
+        end: int = row[1]
+        rows = [(*place, *item) for item in enumerate(items, end - len(items))]
+        if len(rows) == 1:
+            db.execute(INSERT_ITEM, *rows[0])
+        else:
+            db.execute_many(INSERT_ITEM, rows)
+        if keep is None or length <= keep:
+            return length
+        db.execute(
+            f"DELETE FROM onhand_threads_items WHERE {KEY} AND position >= ? AND position < ?",
+            *(*place, end - length, end - keep),
+        )
+        db.execute(f"UPDATE onhand_threads_state SET length = ? WHERE {KEY}", keep, *place)
+        return keep
