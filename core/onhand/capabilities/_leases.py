@@ -1,0 +1,68 @@
+"""What locks and stream writers share: work that goes on beside a block, and tidying after it."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+import anyio
+
+from onhand import OnhandError, ServiceError
+
+T = TypeVar("T")
+
+TIDY_SECONDS = 5
+
+logger = logging.getLogger("onhand")
+
+
+@asynccontextmanager
+async def alongside(work: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Runs `work` while the block lasts. The block's exception comes out as it is, in no group."""
+    failure: BaseException | None = None
+    # Shielded, so that a lease outlasts the shielded clean-up of a block that is cancelled.
+    scope = anyio.CancelScope(shield=True)
+
+    async def run() -> None:
+        with scope:
+            await work()
+
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(run)
+            try:
+                yield
+            except BaseException as error:
+                failure = error
+            scope.cancel()
+    except anyio.get_cancelled_exc_class():
+        if failure is None:
+            raise
+    if failure is not None:
+        raise failure
+
+
+async def keep_renewing(renew: Callable[[], Awaitable[bool]], lease: float) -> None:
+    """Renews a lease three times in its length, through outages, until `renew` gives `False`."""
+    pause = lease / 3
+    while True:
+        await anyio.sleep(pause)
+        try:
+            with anyio.fail_after(lease / 3):  # a stalled try must leave time for another
+                if not await renew():
+                    return
+            pause = lease / 3
+        except (ServiceError, TimeoutError):
+            pause = lease / 20
+        except OnhandError:  # the store has closed
+            return
+
+
+async def tidy(work: Callable[[], Awaitable[T]], what: str) -> T | None:
+    """The result of a last step, even in a cancelled task, or `None`: the lease is its fallback."""
+    try:
+        with anyio.fail_after(TIDY_SECONDS, shield=True):
+            return await work()
+    except (OnhandError, TimeoutError) as error:
+        logger.warning("Could not %s, so its lease will run out: %r", what, error)
+        return None

@@ -1,0 +1,217 @@
+"""`Streams` in SQL, for any engine."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Self
+
+from onhand.capabilities import (
+    Connection,
+    Database,
+    Schema,
+    StreamInfo,
+    StreamRecord,
+    Streams,
+    StreamSpec,
+    StreamState,
+)
+from onhand.toolkit import decode_json, encode_json, from_timestamp, tenant_column
+
+SCHEMA = Schema(
+    "stream",
+    tables=["onhand_streams", "onhand_stream_chunks"],
+    migrations=[
+        [
+            """CREATE TABLE onhand_streams (
+                id {text} PRIMARY KEY, tenant {text} NOT NULL, namespace {text} NOT NULL,
+                kind {text} NOT NULL, content_type {text} NOT NULL, compressed {integer} NOT NULL,
+                state {text} NOT NULL, reason {text}, size {integer} NOT NULL,
+                created_micros {integer} NOT NULL, expires_at {real}, lease_until {real},
+                metadata {text} NOT NULL)""",
+            "CREATE INDEX onhand_streams_by_age ON onhand_streams (tenant, created_micros, id)",
+            """CREATE INDEX onhand_streams_by_namespace
+                ON onhand_streams (tenant, namespace, created_micros, id)""",
+            """CREATE INDEX onhand_streams_expiry
+                ON onhand_streams (expires_at) WHERE expires_at IS NOT NULL""",
+            """CREATE TABLE onhand_stream_chunks (
+                stream_id {text} NOT NULL, end_offset {integer} NOT NULL,
+                size {integer} NOT NULL, data {blob} NOT NULL,
+                PRIMARY KEY (stream_id, end_offset))""",
+        ]
+    ],
+)
+
+PURGE_BYTES = 16 * 1024 * 1024
+PURGE_CHUNKS = 5000
+
+LIVE = "(expires_at IS NULL OR expires_at > {now})"
+MINE = f"id = ? AND tenant = ? AND {LIVE}"
+ORPHANED = "(state = 'open' AND lease_until <= {now})"
+WRITABLE = f"{MINE} AND state = 'open' AND (lease_until IS NULL OR lease_until > {{now}})"
+INFO = (
+    "id, namespace, kind, content_type, metadata, compressed, state, reason, size,"
+    f" created_micros, expires_at, {ORPHANED}"
+)
+INSERT = (
+    "INSERT INTO onhand_streams (id, tenant, namespace, kind, content_type, metadata, compressed,"
+    " state, size, created_micros, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, 'open', 0,"
+    f" CAST({{now}} * 1000000 AS {{integer}}), {{now}} + CAST(? AS {{real}})) RETURNING {INFO}"
+)
+
+
+class DatabaseStreams(Streams):
+    """One tenant's view of the stream tables."""
+
+    def __init__(self, database: Database, tenant: str | None = None) -> None:
+        self._database = database
+        self._tenant = tenant_column(tenant)
+
+    def for_tenant(self, tenant: str | None) -> Self:
+        return type(self)(self._database, tenant)
+
+    async def insert_stream(self, spec: StreamSpec, ttl: float | None) -> StreamInfo:
+        names = (spec.id, self._tenant, spec.namespace, spec.kind, spec.content_type)
+        values = (*names, encode_json(spec.metadata).decode(), int(spec.compressed), ttl)
+        [row] = await self._database.write(lambda db: db.all(INSERT, *values), quick=True)
+        return _info(row)
+
+    async def fetch_stream(self, id: str) -> StreamInfo | None:
+        sql = f"SELECT {INFO} FROM onhand_streams WHERE {MINE}"
+        while row := await self._database.read(
+            lambda db: db.one(sql, id, self._tenant), quick=True
+        ):
+            if not row[-1]:
+                return _info(row)
+            await self._abort_orphans([id])
+        return None
+
+    async def wait_for_stream(self, id: str, size: int) -> StreamInfo | None:
+        async with self._database.watch(_channel(id)) as watcher:
+            while (
+                (info := await self.fetch_stream(id)) and info.state == "open" and info.size <= size
+            ):
+                await watcher.wait()
+        return info
+
+    async def append_records(self, id: str, records: Sequence[StreamRecord]) -> int | None:
+        added = sum(record.size for record in records)
+        grow = f"UPDATE onhand_streams SET size = size + ? WHERE {WRITABLE} RETURNING size"
+
+        def append(db: Connection) -> int | None:
+            # The stream's row stays locked until the commit, so chunks appear in their order.
+            size: int | None = db.value(grow, added, id, self._tenant)
+            if size is not None and records:
+                ends = accumulate(record.size for record in records)
+                db.execute_many(
+                    "INSERT INTO onhand_stream_chunks VALUES (?, ?, ?, ?)",
+                    [(id, size - added + end, *r) for end, r in zip(ends, records, strict=True)],
+                )
+                db.notify(_channel(id))
+            return size
+
+        return await self._database.write(append)
+
+    async def fetch_records(
+        self, id: str, after: int, until: int, limit: int
+    ) -> Sequence[tuple[int, StreamRecord]]:
+        sql = (
+            "SELECT end_offset, size, data FROM onhand_stream_chunks"
+            " WHERE stream_id = ? AND end_offset > ? AND end_offset <= ?"
+            f" AND EXISTS (SELECT 1 FROM onhand_streams WHERE {MINE}) ORDER BY end_offset LIMIT ?"
+        )
+        rows = await self._database.read(
+            lambda db: db.all(sql, id, after, until, id, self._tenant, limit)
+        )
+        return [(end, StreamRecord(size, data)) for end, size, data in rows]
+
+    async def renew_writer(self, id: str, lease: float) -> bool:
+        sql = (
+            "UPDATE onhand_streams SET lease_until ="
+            " CASE WHEN lease_until > {now} + ? THEN lease_until ELSE {now} + ? END"
+            f" WHERE {WRITABLE}"
+        )
+        return await self._database.write(
+            lambda db: bool(db.execute(sql, lease, lease, id, self._tenant)), quick=True
+        )
+
+    async def end_stream(self, id: str, state: StreamState, reason: str | None) -> bool:
+        sql = f"UPDATE onhand_streams SET state = ?, reason = ? WHERE {WRITABLE}"
+        return await self._change(id, sql, state, reason, id, self._tenant)
+
+    async def scan_streams(
+        self, namespace: str | None, before: tuple[int, str] | None, limit: int
+    ) -> Sequence[StreamInfo]:
+        conditions: dict[str, Sequence[object]] = {"tenant = ?": [self._tenant], LIVE: []}
+        if namespace is not None:
+            conditions["namespace = ?"] = [namespace]
+        if before is not None:
+            conditions["(created_micros, id) < (?, ?)"] = before
+        sql = (
+            f"SELECT {INFO} FROM onhand_streams WHERE {' AND '.join(conditions)}"
+            " ORDER BY created_micros DESC, id DESC LIMIT ?"
+        )
+        parameters = [value for values in conditions.values() for value in values]
+        while True:
+            rows = await self._database.read(lambda db: db.all(sql, *parameters, limit))
+            if not (orphans := [row[0] for row in rows if row[-1]]):
+                return [_info(row) for row in rows]
+            await self._abort_orphans(orphans)
+
+    async def drop_stream(self, id: str) -> bool:
+        # Hidden at once and removed in parts. After a crash between them, a sweep finishes it.
+        hide = f"UPDATE onhand_streams SET expires_at = 0 WHERE {MINE}"
+        if existed := await self._change(id, hide, id, self._tenant):
+            await self._purge(id)
+        return existed
+
+    async def sweep(self) -> int:
+        sql = "SELECT id FROM onhand_streams WHERE expires_at <= {now} LIMIT 500"
+        total = 0
+        while expired := await self._database.read(lambda db: db.all(sql)):
+            for (id,) in expired:
+                await self._purge(id)
+            total += len(expired)
+        return total
+
+    async def _change(self, id: str, sql: str, *parameters: object) -> bool:
+        def change(db: Connection) -> bool:
+            if changed := bool(db.execute(sql, *parameters)):
+                db.notify(_channel(id))
+            return changed
+
+        return await self._database.write(change)
+
+    async def _abort_orphans(self, ids: Sequence[str]) -> None:
+        """Stores the verdict before anyone hears it, so that a late renewal can't undo it."""
+        sql = f"UPDATE onhand_streams SET state = 'aborted', reason = ? WHERE id = ? AND {ORPHANED}"
+        rows = [(StreamInfo.WRITER_DIED, id) for id in sorted(ids)]
+        await self._database.write(lambda db: db.execute_many(sql, rows))
+
+    async def _purge(self, id: str) -> None:
+        """Removes a hidden stream in short writes, so that a large one holds up nobody."""
+        chunks = "FROM onhand_stream_chunks WHERE stream_id = ?"
+
+        def remove_some(db: Connection) -> bool:
+            # Waits for an append that began while the stream was live.
+            db.one("SELECT 1 FROM onhand_streams WHERE id = ? {for_update}", id)
+            ends = db.all(f"SELECT end_offset {chunks} ORDER BY 1 LIMIT {PURGE_CHUNKS}", id)
+            if ends:
+                last = min(ends[-1][0], ends[0][0] + PURGE_BYTES)
+                db.execute(f"DELETE {chunks} AND end_offset <= ?", id, last)
+            else:
+                db.execute("DELETE FROM onhand_streams WHERE id = ?", id)
+            return bool(ends)
+
+        while await self._database.write(remove_some):
+            pass
+
+
+def _channel(id: str) -> str:
+    return f"stream/{id}"
+
+
+def _info(row: Sequence[Any]) -> StreamInfo:
+    id, namespace, kind, content_type, metadata, compressed, state, reason, size, *times, _ = row
+    return StreamInfo(
+        *(id, namespace, kind, content_type, decode_json(metadata), bool(compressed)),
+        *(state, reason, size, from_timestamp(float(times[0] / 1e6)), from_timestamp(times[1])),
+    )
