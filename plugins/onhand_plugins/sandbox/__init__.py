@@ -1,0 +1,101 @@
+"""The `sandbox` plugin: commands in bubblewrap or, only when chosen by name, unconfined."""
+
+import os
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from onhand import (
+    Capability,
+    Context,
+    CoreSettings,
+    Misconfigured,
+    Provider,
+    Unavailable,
+    hookimpl,
+    provides,
+)
+from onhand.capabilities import Sandbox, Sandboxes, Workspace
+from onhand_plugins.sandbox.settings import SandboxSettings
+
+if TYPE_CHECKING:
+    from onhand_plugins.sandbox.supervisor import Supervisor
+
+
+class Processes(Capability, name="sandbox_processes"):
+    """The part of `Sandbox` and `Sandboxes` that lasts for the runtime."""
+
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self.supervisor = supervisor
+
+
+def can_run_commands(settings: SandboxSettings) -> None:
+    if os.name != "posix":
+        raise Unavailable("commands need Linux or macOS", fix="run onhand under WSL 2")
+    for key, paths in ("read_only", settings.read_only), ("writable", settings.writable):
+        for path in paths:
+            if not path.exists():
+                raise Misconfigured(f"sandbox.{key} names {path}, which does not exist")
+
+
+def bubblewrap_runs() -> None:
+    from onhand_plugins.sandbox.probe import find_programs
+
+    find_programs()
+
+
+def confinement(settings: SandboxSettings) -> str:
+    network = "the host's network" if settings.network else "no network"
+    extras = ("reads", settings.read_only), ("writes", settings.writable)
+    mounts = [f"also {verb} {', '.join(map(str, paths))}" for verb, paths in extras if paths]
+    return "; ".join([f"confined to its own files, with {network}", *mounts])
+
+
+@provides(Processes, name="local", priority=-100, when=can_run_commands)
+async def processes(settings: SandboxSettings, core: CoreSettings) -> AsyncIterator[Processes]:
+    """Keeps sandboxes' jobs and temporary files until the runtime closes."""
+    from onhand_plugins.sandbox.supervisor import open_supervisor
+
+    async with open_supervisor(core.data_dir / "sandbox", settings) as supervisor:
+        yield Processes(supervisor)
+
+
+@provides(
+    Sandbox,
+    name="bubblewrap",
+    scope="context",
+    priority=-100,
+    when=bubblewrap_runs,
+    lazy=True,
+    describe=confinement,
+)
+def in_bubblewrap(workspace: Workspace, processes: Processes, ctx: Context) -> Sandbox:
+    from onhand_plugins.sandbox.bubblewrap import Bubblewrap
+
+    return processes.supervisor.over_workspace(workspace, ctx.tenant, Bubblewrap)
+
+
+@provides(Sandbox, name="unconfined", scope="context", priority=None)
+def unconfined(workspace: Workspace, processes: Processes, ctx: Context) -> Sandbox:
+    """Confines nothing: commands have your files, your network and your rights."""
+    from onhand_plugins.sandbox.unconfined import Unconfined
+
+    return processes.supervisor.over_workspace(workspace, ctx.tenant, Unconfined)
+
+
+@provides(
+    Sandboxes,
+    name="bubblewrap",
+    priority=-100,
+    when=bubblewrap_runs,
+    lazy=True,
+    describe=confinement,
+)
+def disposable(processes: Processes, core: CoreSettings) -> Sandboxes:
+    from onhand_plugins.sandbox.sandboxes import LocalSandboxes
+
+    return LocalSandboxes(processes.supervisor, core.data_dir / "sandbox" / "snapshots")
+
+
+@hookimpl
+def onhand_providers() -> list[Provider]:
+    return [processes, in_bubblewrap, unconfined, disposable]

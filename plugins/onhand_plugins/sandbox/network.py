@@ -1,0 +1,104 @@
+"""The loopback that one sandbox's jobs and commands share, and ways into it from the host."""
+
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+
+from onhand import Conflict, ServiceError
+from onhand_plugins.sandbox.probe import Programs
+
+RELAY = Path(__file__).with_name("relay.py")
+
+
+class Helper:
+    """A process of ours that says one line when it is ready, and ends with its input."""
+
+    def __init__(self, argv: Sequence[str], pass_fds: Sequence[int] = ()) -> None:
+        self._popen = subprocess.Popen(
+            argv,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={},
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
+
+    async def ready(self, purpose: str) -> str:
+        """The process id that it reports. If it says anything else, it is closed."""
+        assert self._popen.stdout is not None
+        try:
+            await anyio.wait_readable(self._popen.stdout)
+            said = self._popen.stdout.readline().decode(errors="replace").strip()
+            if not said.isdigit():
+                raise ServiceError(f"can't {purpose}: {said}")
+        except BaseException:
+            await self.close()
+            raise
+        return said
+
+    async def close(self) -> None:
+        for pipe in filter(None, (self._popen.stdin, self._popen.stdout)):
+            pipe.close()
+        with anyio.CancelScope(shield=True):
+            while self._popen.poll() is None:  # noqa: ASYNC110 - it ends at once
+                await anyio.sleep(0.001)
+
+
+class Network:
+    """A network namespace that exists while anything uses it."""
+
+    def __init__(self) -> None:
+        self._holder: Helper | None = None
+        self._enter: list[str] = []
+        self._users = 0
+        self._opening = anyio.Lock()
+
+    @property
+    def in_use(self) -> bool:
+        return self._users > 0
+
+    @asynccontextmanager
+    async def join(self, programs: Programs) -> AsyncIterator[list[str]]:
+        """The arguments to put before a program's, to run it in the namespace."""
+        self._users += 1
+        try:
+            async with self._opening:
+                if self._holder is None:
+                    await self._open(programs)
+            yield self._enter
+        finally:
+            self._users -= 1
+            if not self._users and self._holder is not None:
+                holder, self._holder, self._enter = self._holder, None, []
+                await holder.close()
+
+    async def relay(self, port: int, host_port: int) -> tuple[int, Helper | None]:
+        """A port of the host's loopback that leads to `port`, and what to close to end that."""
+        if not self.in_use and host_port in (0, port):
+            return port, None  # the job is on the host's network already
+        try:
+            listener = socket.create_server(("127.0.0.1", host_port))
+        except OSError as error:
+            raise Conflict(
+                f"can't listen on the host's port {host_port}: {error.strerror}",
+                fix="choose another with host_port=, or 0 for any free one",
+            ) from None
+        with listener:
+            script = [sys.executable, "-I", "-S", str(RELAY), str(listener.fileno()), str(port)]
+            relay = Helper([*self._enter, *script], [listener.fileno()])
+            await relay.ready(f"expose port {port}")
+            return listener.getsockname()[1], relay
+
+    async def _open(self, programs: Programs) -> None:
+        # bwrap makes it, because a system that restricts namespaces has let that program through.
+        unshare = [programs.bwrap, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"]
+        holder = Helper([*unshare, "/bin/sh", "-c", "echo $$; read _"])
+        pid = await holder.ready("make the sandbox's network")
+        self._holder = holder
+        self._enter = [programs.nsenter, "-t", pid, "--user", "--net", "--preserve-credentials"]

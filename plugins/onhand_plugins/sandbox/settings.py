@@ -1,0 +1,28 @@
+"""The `sandbox` section of the settings."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import ByteSize, Field, SecretStr
+
+from onhand import Settings
+
+VariableName = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
+
+
+class SandboxSettings(Settings, section="sandbox"):
+    """What commands may see and use. Times are in seconds, and limits are for each process."""
+
+    network: bool = False
+    env: dict[VariableName, SecretStr] = Field(default_factory=dict[str, SecretStr])
+    pass_env: tuple[VariableName, ...] = ()
+    read_only: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+    allow_git_init: bool = False
+    cpu_time: int | None = Field(default=None, gt=0)
+    memory: ByteSize | None = Field(default=None, ge=1024 * 1024)
+    file_size: ByteSize | None = Field(default=None, ge=1024)
+    timeout: float = Field(default=120, gt=0)
+    max_output: int = Field(default=100_000, gt=0)
+    max_jobs: int = Field(default=32, gt=0)
+    max_sandboxes: int = Field(default=100, gt=0)

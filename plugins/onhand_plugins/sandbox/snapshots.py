@@ -1,0 +1,79 @@
+"""One tenant's snapshots: for each, a folder named by its id that holds a copy of the files."""
+
+import hashlib
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+import anyio
+
+from onhand import NotFound, ServiceError
+from onhand.capabilities import SandboxCommand, SandboxSnapshot
+from onhand.toolkit import new_id
+from onhand_plugins.sandbox.namespace import Namespace
+from onhand_plugins.sandbox.output import Capture
+from onhand_plugins.sandbox.probe import ISOLATION, find_programs, system_mounts
+from onhand_plugins.sandbox.supervisor import Supervisor, remove_tree
+
+ID = re.compile(r"snapshot_[0-9a-f]{32}")
+
+
+class Snapshots:
+    """They are made and removed in the runtime's own folder, so none is ever seen in part."""
+
+    def __init__(self, home: Path, tenant: str, supervisor: Supervisor) -> None:
+        self._folder = home / hashlib.sha256(tenant.encode()).hexdigest()[:32]
+        self._supervisor = supervisor
+
+    async def take(self, files: Path) -> SandboxSnapshot:
+        draft = self._supervisor.new_folder()
+        try:
+            (draft / "files").mkdir()
+            await _copy(files, draft / "files")
+            self._folder.mkdir(parents=True, exist_ok=True)
+            return _describe(draft.rename(self._folder / new_id("snapshot")))
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await remove_tree(draft)
+            raise
+
+    async def restore(self, snapshot_id: str, files: Path) -> None:
+        if found := self._find(snapshot_id):
+            await _copy(found / "files", files)
+        # If it was deleted meanwhile, the copy may lack files.
+        if not (found and self._find(snapshot_id)):
+            raise NotFound(f"there is no snapshot {snapshot_id!r}")
+
+    async def delete(self, snapshot_id: str) -> bool:
+        found = self._find(snapshot_id)
+        if found is None:
+            return False
+        await remove_tree(found.rename(self._supervisor.new_folder()))
+        return True
+
+    def list_all(self) -> list[SandboxSnapshot]:
+        return [_describe(folder) for folder in self._folder.glob("snapshot_*")]
+
+    def _find(self, snapshot_id: str) -> Path | None:
+        folder = self._folder / snapshot_id
+        return folder if ID.fullmatch(snapshot_id) and folder.exists() else None
+
+
+def _describe(folder: Path) -> SandboxSnapshot:
+    return SandboxSnapshot(folder.name, datetime.fromtimestamp(folder.stat().st_mtime, UTC))
+
+
+async def _copy(source: Path, target: Path) -> None:
+    """Copies in a sandbox of its own, where no link among the files leads to the host's."""
+    bwrap = [find_programs().bwrap, *ISOLATION, *system_mounts()]
+    bwrap += ["--cap-add", "CAP_DAC_OVERRIDE"]  # for files that their owner may not read
+    bwrap += ["--ro-bind", str(source), "/from", "--bind", str(target), "/to"]
+    script = "cp -a --reflink=auto /from/. /to"
+    process = Namespace(bwrap, ["/bin/sh", "-c", script], SandboxCommand(script), [])
+    said = Capture(1000)
+    try:
+        outcome = await process.follow(said, said, None)
+    finally:
+        await process.close()
+    if outcome.exit_code:
+        raise ServiceError(f"can't copy the sandbox's files: {said.read()[0].strip()}")

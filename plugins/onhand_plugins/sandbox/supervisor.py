@@ -1,0 +1,111 @@
+"""Owns every runner of one runtime, and the folder of their temporary files."""
+
+import fcntl
+import logging
+import os
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from onhand import ServiceError, Unavailable, UsageError
+from onhand.capabilities import Sandbox, Workspace
+from onhand_plugins.sandbox.launcher import Launcher
+from onhand_plugins.sandbox.process import run_helper
+from onhand_plugins.sandbox.runner import LocalSandbox, Runner
+from onhand_plugins.sandbox.settings import SandboxSettings
+
+logger = logging.getLogger("onhand")
+
+
+class Supervisor:
+    def __init__(self, scratch: Path, settings: SandboxSettings, tasks: TaskGroup) -> None:
+        self.settings = settings
+        self.runners: set[Runner] = set()
+        self._scratch = scratch
+        self._tasks = tasks
+        self._of_workspaces: dict[tuple[str | None, Path], Runner] = {}
+        self._closed = False
+
+    def over_workspace(
+        self, workspace: Workspace, tenant: str | None, kind: type[Launcher]
+    ) -> Sandbox:
+        """The sandbox that this tenant's contexts share for the workspace's folder."""
+        folder = workspace.folder
+        if folder is None:
+            raise Unavailable("the workspace's files are not on this machine")
+        if (tenant, folder) not in self._of_workspaces:
+            launcher = kind(folder, self.new_folder(), self.settings)
+            self._of_workspaces[tenant, folder] = self.new_runner(launcher)
+        return LocalSandbox(self._of_workspaces[tenant, folder], workspace.read_only_paths)
+
+    def new_folder(self) -> Path:
+        """A folder that lasts until the runtime closes, at most."""
+        if self._closed:
+            raise _shut_down()
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+    def new_runner(self, launcher: Launcher) -> Runner:
+        runner = Runner(launcher, self._tasks)
+        self.runners.add(runner)
+        return runner
+
+    async def close(self) -> None:
+        self._closed = True
+        async with anyio.create_task_group() as closing:
+            for runner in self.runners:
+                closing.start_soon(runner.close, _shut_down)
+
+
+@asynccontextmanager
+async def open_supervisor(home: Path, settings: SandboxSettings) -> AsyncIterator[Supervisor]:
+    """A supervisor with a folder in `home`, which is locked for as long as its process lives."""
+    with _locked_folder(home) as scratch:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_remove_abandoned, home)
+            supervisor = Supervisor(scratch, settings, tasks)
+            try:
+                yield supervisor
+            finally:
+                await supervisor.close()
+                await remove_tree(scratch)
+
+
+@contextmanager
+def _locked_folder(home: Path) -> Iterator[Path]:
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    made = Path(tempfile.mkdtemp(dir=home.resolve()))
+    lock = os.open(made, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # Named only now that it is locked, or another runtime could take it for abandoned.
+        yield made.rename(made.with_name(f"run-{os.urandom(8).hex()}"))
+    finally:
+        os.close(lock)
+
+
+async def remove_tree(folder: Path) -> None:
+    """Removes a folder that commands have filled, however deep and whatever its modes."""
+    script = 'rm -rf "$0" 2>/dev/null || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
+    await run_helper(["/bin/sh", "-c", script, folder], "remove a sandbox's files")
+
+
+async def _remove_abandoned(home: Path) -> None:
+    """Removes the folders of runtimes that were killed."""
+    for folder in await anyio.to_thread.run_sync(lambda: list(home.glob("run-*"))):
+        with suppress(OSError):  # it is in use, or someone else has just removed it
+            lock = os.open(folder, os.O_RDONLY)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                await remove_tree(folder)
+            except ServiceError as error:
+                logger.warning("%s", error)
+            finally:
+                os.close(lock)
+
+
+def _shut_down() -> UsageError:
+    return UsageError("the runtime has shut down")
