@@ -21,7 +21,7 @@ _BY_DESCRIPTOR = os.open in os.supports_dir_fd
 # Without O_NONBLOCK, opening a named pipe would wait for ever.
 _CAREFUL = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 _FOLDER = os.O_RDONLY | _CAREFUL | getattr(os, "O_DIRECTORY", 0)
-_KINDS: dict[int, Literal["file", "folder", "link"]] = {
+_KINDS: dict[int, Literal["file", "folder", "link", "other"]] = {
     stat.S_IFREG: "file",
     stat.S_IFDIR: "folder",
     stat.S_IFLNK: "link",

@@ -1,0 +1,114 @@
+"""Replaces text, and changes nothing around it.
+
+The model is shown every line ending as a newline, so a newline that it sends matches any.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice, repeat
+from os.path import commonprefix
+
+from onhand import ToolError
+from onhand_plugins.coding.diffs import unified_diff
+from onhand_plugins.coding.mismatch import explain_mismatch
+from onhand_plugins.coding.text import BOM, TextFile, with_plain_newlines
+
+MAX_CHANGED_BYTES = 16 * 1024 * 1024
+MAX_REPLACEMENTS = 100_000
+_PLACES_SHOWN = 10
+_LINE_ENDING = re.compile(r"\r\n|\r|\n")
+
+
+@dataclass(frozen=True)
+class Edit:
+    """The file's new bytes, and what to tell the model."""
+
+    data: bytes
+    replacements: int
+    diff: str
+
+
+def edit(name: str, data: bytes, encoding: str, old: str, new: str, *, replace_all: bool) -> Edit:
+    file = TextFile.decode(name, data, encoding)
+    if file.encode(file.text) != data:
+        raise ToolError(
+            f"{name} would not keep its bytes if it were saved as {encoding}, so it was not changed"
+        )
+    if file.marked:
+        old, new = old.removeprefix(BOM), new.removeprefix(BOM)
+    # Whoever spells out a carriage return means exactly these line endings.
+    literal = "\r" in old
+    text = file.text if literal else with_plain_newlines(file.text)
+    new = new if literal else with_plain_newlines(new)
+    if not old:
+        raise ToolError("old_string is empty", fix="use write_file to make or fill a file")
+    if old == new:
+        raise ToolError("old_string and new_string are the same, so there is nothing to change")
+    starts = _find(name, text, old, replace_all)
+    if len(data) + len(starts) * (len(new) - len(old)) > MAX_CHANGED_BYTES:
+        raise ToolError(f"this edit would make {name} larger than the limit of 16 MiB")
+    if text == file.text:
+        edited = text.replace(old, new)
+    else:
+        edited = _keeping_line_endings(file.text, starts, old, new)
+    return Edit(file.encode(edited), len(starts), unified_diff(name, text, starts, old, new))
+
+
+def _find(name: str, text: str, old: str, replace_all: bool) -> list[int]:
+    """Where each replacement starts."""
+    if replace_all:
+        starts = list(islice(_occurrences(text, old, len(old)), MAX_REPLACEMENTS + 1))
+    else:
+        starts = list(islice(_occurrences(text, old, 1), _PLACES_SHOWN + 1))
+    if not starts:
+        raise ToolError(f"old_string is not in {name}. {explain_mismatch(text, old)}")
+    if len(starts) > MAX_REPLACEMENTS:
+        raise ToolError(f"one edit makes at most {MAX_REPLACEMENTS:,} replacements")
+    if len(starts) > 1 and not replace_all:
+        lines = [str(text.count("\n", 0, start) + 1) for start in starts[:_PLACES_SHOWN]]
+        more = " and more" if len(starts) > _PLACES_SHOWN else ""
+        raise ToolError(
+            f"old_string is in {name} more than once, on lines {', '.join(lines)}{more}",
+            fix="include more of the text around it, or pass replace_all=true",
+        )
+    return starts
+
+
+def _occurrences(text: str, part: str, step: int) -> Iterator[int]:
+    start = text.find(part)
+    while start >= 0:
+        yield start
+        start = text.find(part, start + step)
+
+
+def _keeping_line_endings(raw: str, starts: list[int], old: str, new: str) -> str:
+    """`raw` with the replacements, whose `starts` count each line ending as one character."""
+    # What the two strings begin and end with is left alone, and so keeps its own line endings.
+    head = len(commonprefix([old, new]))  # noqa: RUF071 - these are not paths
+    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))  # noqa: RUF071
+    first, *further_lines = new[head : len(new) - tail].split("\n")
+    pairs = [found.start() - index for index, found in enumerate(re.finditer("\r\n", raw))]
+    endings = _EndingFinder(raw)
+    pieces, done = [], 0
+    for start in starts:
+        begin, end = (at + bisect_left(pairs, at) for at in (start + head, start + len(old) - tail))
+        pieces += [raw[done:begin], first]
+        in_order = chain(_LINE_ENDING.findall(raw, begin, end), repeat(endings.of_line_at(end)))
+        pieces += [ending + line for line, ending in zip(further_lines, in_order, strict=False)]
+        done = end
+    return "".join([*pieces, raw[done:]])
+
+
+class _EndingFinder:
+    """The line endings at rising positions, in one pass. A last line without one borrows one."""
+
+    def __init__(self, raw: str) -> None:
+        self._found = _LINE_ENDING.finditer(raw)
+        self._position, self._ending = -1, "\n"
+
+    def of_line_at(self, position: int) -> str:
+        while self._position < position and (found := next(self._found, None)):
+            self._position, self._ending = found.start(), found.group()
+        return self._ending

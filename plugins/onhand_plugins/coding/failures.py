@@ -1,0 +1,25 @@
+"""Which errors the model gets to read."""
+
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from onhand import Conflict, InvalidInput, NotFound, StorageError, ToolError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def telling_the_model(
+    function: Callable[P, Coroutine[Any, Any, T]],
+) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Passes on a service's refusals, which are about what the model asked for."""
+
+    @wraps(function)
+    async def told(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await function(*args, **kwargs)
+        except (InvalidInput, NotFound, Conflict, StorageError) as error:
+            raise ToolError(error.reason, fix=error.fix) from error
+
+    return told

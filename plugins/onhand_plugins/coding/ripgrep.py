@@ -1,0 +1,49 @@
+"""Lets ripgrep pick out the files that are worth searching.
+
+Our own search then reads those, so the results are the same with ripgrep and without.
+"""
+
+import os
+import shutil
+from pathlib import Path
+from subprocess import DEVNULL
+
+import anyio
+
+_OPTIONS = [
+    *("--no-config", "--files-with-matches", "--null", "--no-messages", "--no-ignore-messages"),
+    *("--hidden", "--glob=!.git", "--no-require-git", "--no-ignore-parent", "--no-ignore-global"),
+    *("--no-ignore-dot", "--no-ignore-exclude", "--crlf", "--encoding=utf-8"),
+]
+
+
+async def files_that_may_match(
+    top: Path, start: str, pattern: str, *, top_rules: bool
+) -> list[str] | None:
+    """Every file under `start` with a match, and maybe others; `None` if ripgrep can't tell.
+
+    `top_rules` lets it skip what the top's .gitignore names, though `start` is further down.
+    """
+    program = _installed(top)
+    if program is None or "\0" in pattern:
+        return None
+    command = [program, *_OPTIONS, *["--ignore-file=.gitignore"] * top_rules, f"--regexp={pattern}"]
+    try:
+        done = await anyio.run_process(
+            [*command, f"./{start}"], cwd=top, stdin=DEVNULL, check=False
+        )
+    except OSError:
+        return None
+    if done.returncode < 0 or done.stderr:  # such as a pattern that this version doesn't know
+        return None
+    names = os.fsdecode(done.stdout).replace(os.sep, "/").split("\0")[:-1]
+    return sorted(name.removeprefix("./") for name in names)
+
+
+def _installed(top: Path) -> str | None:
+    """ripgrep runs outside the sandbox, so one that the agent could have written won't do."""
+    program = shutil.which("rg")
+    if program is None:
+        return None
+    places = Path(program).parent.resolve(), Path(program).resolve()
+    return None if any(place.is_relative_to(top) for place in places) else str(places[1])

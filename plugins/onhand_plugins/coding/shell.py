@@ -1,0 +1,131 @@
+"""The tools `bash`, `job_output` and `job_stop`."""
+
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import anyio
+from pydantic import Field
+
+from onhand import Context, ToolCall, ToolError, tool
+from onhand.capabilities import Desktop, Sandbox, SandboxJob, SandboxJobStatus
+from onhand_plugins.coding.conversation import Conversation
+from onhand_plugins.coding.failures import telling_the_model
+from onhand_plugins.coding.settings import CodingSettings
+
+MAX_OUTPUT = 30_000
+MAX_WAIT = 3600
+
+
+@tool
+@telling_the_model
+async def bash(
+    command: str,
+    timeout: Annotated[float, Field(gt=0, le=MAX_WAIT)] | None = None,
+    background: bool = False,
+    port: int | None = None,
+    *,
+    sandbox: Sandbox,
+    call: ToolCall,
+) -> str:
+    """Run a shell command at the top of the workspace, and get its output and exit code.
+
+    Each command has a shell of its own and no input. What it starts ends with it.
+
+    Args:
+        command: The script to run.
+        timeout: Seconds after which it is killed.
+        background: Start it as a job, such as a server, and get an id for job_output and job_stop.
+        port: For a job, a port of its own to open to the user's browser and the preview.
+    """
+    if background:
+        return await _start_job(call.context, sandbox, command, timeout, port)
+    if port is not None:
+        raise ToolError("only a job can have a port", fix="pass background=true")
+    result = await sandbox.run(
+        command, timeout=timeout, max_output=MAX_OUTPUT, merge_stderr=True, on_stdout=call.chunk
+    )
+    if result.timed_out:
+        ending = f"killed: timed out after {timeout or round(result.duration):g} s"
+    else:
+        ending = f"exit code {result.exit_code}"
+    return _report(result.stdout, ending)
+
+
+@tool(read_only=True)
+@telling_the_model
+async def job_output(
+    job_id: str,
+    wait: Annotated[float, Field(ge=0, le=MAX_WAIT)] = 0,
+    *,
+    sandbox: Sandbox,
+    conversation: Conversation,
+) -> str:
+    """Get a job's state, and what it has printed since you last asked.
+
+    Args:
+        job_id: The id that bash gave.
+        wait: Seconds to wait first for the job to end.
+    """
+    job = await _job(sandbox, job_id)
+    return await _news(job, await job.wait(wait) if wait else await job.status(), conversation)
+
+
+@tool
+@telling_the_model
+async def job_stop(job_id: str, *, sandbox: Sandbox, conversation: Conversation) -> str:
+    """Stop a job with all of its processes, and get the rest of its output.
+
+    Args:
+        job_id: The id that bash gave.
+    """
+    job = await _job(sandbox, job_id)
+    return await _news(job, await job.stop(), conversation)
+
+
+async def _start_job(
+    ctx: Context, sandbox: Sandbox, command: str, timeout: float | None, port: int | None
+) -> str:
+    if port is not None and port not in (allowed := await _allowed_ports(ctx)):
+        raise ToolError(
+            f"the user has not allowed port {port} to be opened",
+            fix=f"use one of {sorted(allowed)}" if allowed else "leave port out",
+        )
+    job = await sandbox.start(command, timeout=timeout)
+    if port is None:
+        return f"Started job {job.id}"
+    try:
+        return f"Started job {job.id} on http://127.0.0.1:{await job.expose(port)}"
+    except BaseException:
+        with anyio.CancelScope(shield=True):  # the model would never learn the id to stop it by
+            await job.stop(0)
+        raise
+
+
+async def _allowed_ports(ctx: Context) -> set[int]:
+    """On any other port of the host, a job could pose as one of the user's own servers."""
+    ports = set((await ctx.require(CodingSettings)).ports)
+    desktop = await ctx.get(Desktop)
+    if desktop and desktop.preview_url and (port := urlsplit(desktop.preview_url).port):
+        ports.add(port)
+    return ports
+
+
+async def _job(sandbox: Sandbox, job_id: str) -> SandboxJob:
+    job = await sandbox.get_job(job_id)
+    if job is None:
+        raise ToolError(f"there is no job {job_id[:100]!r}")
+    return job
+
+
+async def _news(job: SandboxJob, status: SandboxJobStatus, conversation: Conversation) -> str:
+    """The status is from before the output, so a job that has ended has nothing more to say."""
+    since = (await conversation.recall("jobs", {})).get(job.id, 0)
+    output = await job.output(since, max_output=MAX_OUTPUT)
+    await conversation.revise("jobs", lambda cursors: cursors | {job.id: output.cursor}, {})
+    endings = {"exited": f"exit code {status.exit_code}", "timed_out": "killed: timed out"}
+    return _report(output.text, endings.get(status.state, status.state))
+
+
+def _report(output: str, ending: str) -> str:
+    separator = "" if output[-1:] in ("", "\n") else "\n"
+    return f"{output}{separator}[{ending}]"
