@@ -26,7 +26,7 @@ class Activity:
     _ended: anyio.Event | None = None
 
     def _begin(self, context: "Context[Any]") -> anyio.CancelScope:
-        self._scope = anyio.CancelScope()
+        self._scope = context._host.new_scope()
         self._job_owner = job_owner.get()
         if context._activities is None:
             context._activities = {}

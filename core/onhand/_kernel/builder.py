@@ -6,7 +6,7 @@ import warnings
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import anyio
 from anyio.abc import TaskGroup
@@ -31,8 +31,6 @@ from onhand._kernel.runtime import Runtime
 from onhand._kernel.settings import CoreSettings
 from onhand._kernel.tasks import Tasks
 from onhand.toolkit import Loop
-
-T = TypeVar("T")
 
 logger = logging.getLogger("onhand")
 
@@ -92,7 +90,7 @@ class ContextBuilder:
         self._providers.append(provider)
         return self
 
-    def value(self, key: Key[T], value: T) -> Self:
+    def value(self, key: Key[Any], value: object) -> Self:
         """Serves `key` with an object that you have made and will close yourself."""
         self._values[key] = constant(key, value)
         return self.use(key, self._values[key].name)
@@ -220,9 +218,8 @@ class ContextBuilder:
         needed = [d for tool in tools for d in tool._signature.dependencies]
         for provider in offers:
             needed += provider.recipe.dependencies + provider.recipe.conditions
-        for dependency in needed:
-            if dependency.kind == "service":
-                graph.plan(dependency.key)  # validates settings, and lists it in the report
+        # This validates the plugins' settings, and lists what they lack in the report.
+        graph.plan_ahead(dependency.key for dependency in needed if dependency.kind == "service")
         host = Host(graph, Tasks(group, settings.max_background), Loop())
         runtime: Runtime = Runtime(host, plugins, self._hookspecs, notes)
         return runtime

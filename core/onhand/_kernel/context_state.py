@@ -50,6 +50,8 @@ class ContextState:
     _own_services: ContextServices | None = None
     _shares_services = False
 
+    _visible_tools: set[object] | None = None
+
     _listeners: Listeners | None = None
     _subscriptions: tuple[Subscription, ...] = ()
     _backlogs: dict[int, deque[Awaitable[object]]] | None = None
@@ -194,9 +196,9 @@ class ContextState:
                 error.add_note(str(stop_error))
 
     async def _wind_down(self, error: BaseException | None) -> list[ServiceError]:
-        # What this context's background jobs have begun is theirs, and goes on.
+        # What background jobs have begun is theirs, and goes on.
         activities = [a for a in self._activities or () if a._job_owner is not self]
-        children = [child for child in self._children or () if child._job_owner is not self]
+        children = [c for c in self._children or () if not c._left and c._job_owner is not self]
         for activity in activities:
             activity._scope.cancel()
             self._failure = ContextCancelled("the context ended while a call was running")

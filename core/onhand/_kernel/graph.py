@@ -1,7 +1,7 @@
 """Decides, without starting anything, which provider serves each service or why none can."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,8 +63,7 @@ class Graph:
         self.provided = frozenset(self._providers)
         self.has_call_scope = any(provider.scope == "call" for provider in self.offers)
 
-        for key in sorted({*self.provided, *self._chosen}, key=name_of):
-            self.plan(key)
+        self.plan_ahead(sorted({*self.provided, *self._chosen}, key=name_of))
         for decorator in sorted(decorators, key=lambda d: (d.recipe.level, d.priority)):
             plan = self.plan(decorator.key)
             if plan.candidates and self._obstacle(decorator) is None:
@@ -73,6 +72,12 @@ class Graph:
             cleared: set[tuple[Any, int]] = set()
             for decorator in decorators:
                 self._check_decorated([(decorator.key, CALL)], cleared)
+
+    def plan_ahead(self, keys: Iterable[Any]) -> None:
+        """Makes the plans, and so finds their errors, unless a provider asks to be spared."""
+        for key in keys:
+            if key in self._chosen or not any(p.lazy for p in self._providers.get(key, ())):
+                self.plan(key)
 
     def plan(self, key: Any) -> Plan:
         """The plan for any key, also one that nothing provides."""

@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+import anyio
+
 from onhand._kernel.configuration import Configuration
 from onhand._kernel.events import Listeners
 from onhand._kernel.graph import Graph
@@ -35,6 +37,8 @@ class Host:
         self.observers: list[Observer] = []
         self.contexts: set[Context[Any]] = set()
         self.closed = False
+        # The backend's own class, which saves each call the search for the running backend.
+        self.new_scope = type(anyio.CancelScope()) if loop else anyio.CancelScope
 
     @classmethod
     def alone(cls) -> "Host":

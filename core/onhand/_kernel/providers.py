@@ -35,6 +35,7 @@ class Provider(Generic[P, R_co]):
     priority: int | None = 0
     when: Callable[..., None] | None = None
     describe: Callable[..., str] | None = None
+    lazy: bool = False
     is_decorator: bool = False
 
     def __post_init__(self) -> None:
@@ -159,6 +160,7 @@ def provides(
     priority: int | None = 0,
     when: Callable[..., None] | None = None,
     describe: Callable[..., str] | None = None,
+    lazy: bool = False,
 ) -> _Offer[T]:
     """Offers a function, coroutine function or generator as a factory for `key`.
 
@@ -169,11 +171,12 @@ def provides(
         priority: The highest available one is chosen. `None` means only by name.
         when: Raises `Unavailable` or `Misconfigured` where the factory can't work.
         describe: A line for the report, from settings. The default is the docstring's first.
+        lazy: Puts off a costly `when` until the service is first asked about.
     """
 
     def offer(factory: Callable[..., Any], /) -> Any:
         label = name or underlying(factory).__name__
-        return Provider(key, factory, label, scope, priority, when, describe)
+        return Provider(key, factory, label, scope, priority, when, describe, lazy)
 
     return offer
 

@@ -90,6 +90,8 @@ def make_report(
     graph: Graph, plugins: Iterable[Plugin], warnings: Sequence[str], hidden: Sequence[Any]
 ) -> Report:
     settings = graph.configuration.load(CoreSettings)
+    for key in graph.provided:
+        graph.plan(key)
     plans = [
         plan
         for key, plan in graph.plans.items()

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from threading import get_ident
 from typing import Any, TypeVar
 
 from anyio import from_thread
@@ -15,30 +16,41 @@ from onhand._kernel.errors import UsageError
 T = TypeVar("T")
 
 
+_pid = os.getpid()  # kept here, as asking the system would cost more than all else in a check
+
+
+def _note_fork() -> None:
+    global _pid
+    _pid = os.getpid()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
 class Loop:
     """The event loop that is running when this object is made."""
 
     _native: Any
-    _running: Callable[[], Any]
+    _is_running: Callable[[], bool]
     _schedule: Callable[..., object]
 
     def __init__(self) -> None:
-        self._pid = os.getpid()
+        self._pid = _pid
+        self._thread = get_ident()
         self._token = current_token()
         self._native = self._token.native_token
         if isinstance(self._native, asyncio.AbstractEventLoop):
-            self._running = asyncio.get_running_loop
+            self._is_running = self._native.is_running
             self._schedule = self._native.call_soon_threadsafe
         else:
-            self._running = sys.modules["trio"].lowlevel.current_trio_token
-            self._schedule = self._running().run_sync_soon
+            trio = sys.modules["trio"].lowlevel
+            self._is_running = trio.in_trio_run
+            self._schedule = trio.current_trio_token().run_sync_soon
 
     def is_current(self) -> bool:
         """Whether the caller is running on this loop."""
-        try:
-            return self._running() is self._native and os.getpid() == self._pid
-        except RuntimeError:
-            return False
+        return get_ident() == self._thread and _pid == self._pid and self._is_running()
 
     def check(self) -> None:
         """Refuses a caller on another event loop or in another process."""
@@ -80,7 +92,7 @@ class Loop:
         return from_thread.run(call, token=self._token)
 
     def _check_process(self) -> None:
-        if os.getpid() != self._pid:
+        if _pid != self._pid:
             raise UsageError(
                 "this runtime was built in another process",
                 fix="build one in each worker process, after the fork",

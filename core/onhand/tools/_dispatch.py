@@ -173,32 +173,25 @@ async def _through(middleware: Sequence[Middleware], call: ToolCall) -> ToolResu
     return result
 
 
-async def _invoke(call: ToolCall) -> ToolResult:
-    context = call.context
-    dependencies = call.tool._signature.dependencies
-    if context._host.graph.has_call_scope:
+async def _invoke(call: ToolCall, services: CallServices | None = None) -> ToolResult:
+    tool, context = call.tool, call.context
+    if services is None and context._host.graph.has_call_scope:
         async with AsyncExitStack() as stack:
-            injected = await CallServices(context, call, stack).inject(dependencies)
-            return await _call_function(call, {**call.arguments, **injected})
+            return await _invoke(call, CallServices(context, call, stack))
     values = call.arguments.copy()
-    for dependency in dependencies:
+    find = context._find if services is None else services.get
+    for dependency in tool._signature.dependencies:
         if dependency.kind != "service":
             values[dependency.name] = read(dependency, context, call)
         elif dependency.key in context._ready:
             values[dependency.name] = context._ready[dependency.key]
         else:
-            values[dependency.name] = await context._find(
-                dependency.key, optional=dependency.optional
-            )
-    return await _call_function(call, values)
-
-
-async def _call_function(call: ToolCall, values: dict[str, Any]) -> ToolResult:
-    function = call.tool._signature.call
-    if call.tool._is_async:
+            values[dependency.name] = await find(dependency.key, optional=dependency.optional)
+    function = tool._signature.call
+    if tool._is_async:
         return ToolResult.success(await function(**values))
     try:
-        output = await in_thread(call.context, partial(function, **values), call._lend_thread)
+        output = await in_thread(context, partial(function, **values), call._lend_thread)
     except anyio.get_cancelled_exc_class():
         call._interrupted = True  # the thread goes on, but its next run_async() stops it
         raise

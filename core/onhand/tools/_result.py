@@ -50,6 +50,8 @@ class ToolResult:
     @staticmethod
     def success(output: Any) -> "ToolResult":
         """The result of a tool that returned `output`."""
+        if type(output) is str or type(output) is int:
+            return ToolResult(output, str(output))
         if isinstance(output, ToolResult):
             return output
         if isinstance(output, Image):

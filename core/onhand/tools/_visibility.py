@@ -12,6 +12,17 @@ if TYPE_CHECKING:
 
 def why_hidden(tool: "Tool", context: "Context[Any]") -> Unavailable | None:
     """Why the tool is hidden and refused in this context, if it is."""
+    if context._visible_tools is None:
+        context._visible_tools = set()
+    elif tool in context._visible_tools:
+        return None
+    obstacle = _obstacle(tool, context)
+    if obstacle is None:
+        context._visible_tools.add(tool)  # nothing that decided it can change
+    return obstacle
+
+
+def _obstacle(tool: "Tool", context: "Context[Any]") -> Unavailable | None:
     if tool._permission and not (context.auth and context.auth.has_permission(*tool._permission)):
         return Unavailable(f"needs the permission {tool.permission!r}")
     for cls, parameter in tool._argument_classes.items():

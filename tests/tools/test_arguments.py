@@ -1,0 +1,151 @@
+import json
+from typing import Annotated, Any
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel, Field
+
+from onhand import Context, tool
+
+pytestmark = pytest.mark.anyio
+
+
+class Filter(BaseModel):
+    tag: str = "any"
+    sizes: list[int] = []
+
+
+@tool
+async def search(
+    qty: int = 1,
+    ids: list[int] | None = None,
+    content: str = "",
+    limit: int = 20,
+    cap: int | None = 20,
+    ratio: Annotated[float, Field(ge=0)] = 0,
+    page: int = Field(1, ge=1),
+    filter: Filter | None = None,
+    anything: Any = None,
+    copy: str = "",
+):
+    return locals()
+
+
+@tool
+async def needs(n: int):
+    return n
+
+
+@pytest.fixture(params=[json.dumps, dict])
+def send(request):
+    async def send(made, arguments):
+        return await made.execute(request.param(arguments), context=Context(deps="hunter2"))
+
+    return send
+
+
+@pytest.mark.parametrize(
+    ("name", "sent", "received"),
+    [
+        ("ids", "[4,5]", [4, 5]),
+        ("content", '{"a":  1}', '{"a":  1}'),
+        ("content", "null", "null"),
+        ("anything", "[1]", "[1]"),
+        ("limit", None, 20),
+        ("cap", None, None),
+        ("page", None, 1),
+        ("copy", "x", "x"),
+        ("filter", {"tag": None, "sizes": "[1]"}, Filter(sizes=[1])),
+        ("filter", '{"tag": null}', Filter()),
+    ],
+)
+async def test_models_habits_are_forgiven(send, name, sent, received):
+    assert (await send(search, {name: sent})).output[name] == received
+
+
+async def test_repair_touches_only_what_failed_and_not_the_callers_mapping():
+    arguments = {"content": "[1]", "cap": None, "limit": None, "ids": "[2]"}
+    output = (await search.execute(arguments, context=Context())).output
+    assert [output[name] for name in arguments] == ["[1]", None, 20, [2]]
+    assert arguments == {"content": "[1]", "cap": None, "limit": None, "ids": "[2]"}
+
+
+@pytest.mark.parametrize(
+    ("made", "arguments", "words"),
+    [
+        (search, {"qty": "many"}, "qty: Input should be a valid integer"),
+        (search, {"ids": "[4,"}, "ids: Input should be a valid"),
+        (search, {"ratio": -1}, "ratio: Input should be greater than or equal to 0"),
+        (search, {"ratio": float("nan")}, "Invalid arguments"),
+        (search, {"limt": 1}, "limt: there is no such argument (did you mean 'limit'?)"),
+        (search, {"ids": ["x"] * 1000}, "and 995 more"),
+        (needs, {"n": None}, "n: Input should be a valid integer"),
+        (needs, {}, "n: Field required"),
+    ],
+)
+async def test_error_names_the_argument_and_nothing_of_the_context(send, made, arguments, words):
+    result = await send(made, arguments)
+    assert result.error.kind == "invalid_arguments"
+    assert words in result.text
+    assert "hunter2" not in result.text
+
+
+@pytest.mark.parametrize("nothing", ["", " ", "{}", "null", None, {}, b"{}"])
+async def test_no_arguments_may_be_spelled_in_any_way(nothing):
+    assert (await search.execute(nothing, context=Context())).ok
+
+
+def cyclic():
+    value = []
+    value.append(value)
+    return {"anything": value}
+
+
+def bomb():
+    value = [0]
+    for _ in range(40):
+        value = [value, value]
+    return {"anything": value}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ('{"qty": 1', "not valid JSON"),
+        ("[1]", "one JSON object"),
+        (7, "one JSON object"),
+        ('{"content": "\ud800"}', "not valid"),
+        (b"\xff", "not valid Unicode"),
+        ('{"anything": ' + "[" * 70 + "]" * 70 + "}", "limit of 64 levels"),
+        ('{"anything": ' + "[" * 100_000, "limit of 64 levels"),
+        ('{"content": "' + "x" * 4_194_304 + '"}', "limit of 4,194,304 bytes"),
+        ('{"content": "' + "é" * 2_100_000 + '"}', "limit of 4,194,304 bytes"),
+        ({"content": "x" * 4_194_305}, "limit of 4,194,304 bytes"),
+        ('{"ids": [' + "0," * 100_001 + "0]}", "limit of 100,000 values"),
+        ({"ids": "[" + "0," * 100_001 + "0]"}, "limit of 100,000 values"),
+        (cyclic(), "limit of 64 levels"),
+        (bomb(), "limit of 100,000 values"),
+    ],
+    ids=lambda value: (
+        value if isinstance(value, str) and len(value) < 30 and value.isascii() else ""
+    ),
+)
+async def test_malformed_and_oversized_arguments_are_refused(arguments, words):
+    result = await search.execute(arguments, context=Context())
+    assert result.error.kind == "invalid_arguments"
+    assert words in result.text
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.just("[1"),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["tag", "sizes", "x"]), inner),
+    max_leaves=6,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@given(st.dictionaries(st.sampled_from(list(search.parameters["properties"])), JSON))
+def test_any_json_gives_a_result_or_invalid_arguments(arguments):
+    result = search.execute_sync(json.dumps(arguments), context=Context())
+    assert result.ok or result.error.kind == "invalid_arguments"
