@@ -1,0 +1,81 @@
+"""Real installs with pip, into clean environments outside the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from tests.support.docs import ROOT
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def weather_service(monkeypatch):
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"celsius": 3.5}')
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/", asked
+        server.shutdown()
+
+
+def test_wheel_git_url_and_outside_plugin(tmp_path, monkeypatch, weather_service):
+    """One test, since making the environment is most of its time."""
+    monkeypatch.chdir(tmp_path)
+    run(sys.executable, "-m", "venv", "venv")
+    pip, python, onhand = (
+        str(tmp_path / "venv/bin" / name) for name in ("pip", "python", "onhand")
+    )
+    shutil.copy(ROOT / "examples/quickstart.py", tmp_path)
+
+    def status():
+        report = json.loads(run(onhand, "status", "--json"))
+        assert {plugin["state"] for plugin in report["plugins"]} == {"loaded"}
+        return {capability["name"]: capability for capability in report["capabilities"]}
+
+    def tools():
+        listing = json.loads(run(onhand, "tools", "--json"))
+        return [tool["name"] for tool in listing["available"]], list(listing["hidden"])
+
+    run(pip, "wheel", "--no-deps", str(ROOT))
+    for earlier, source in enumerate([next(tmp_path.glob("*.whl")), f"git+{ROOT.as_uri()}"]):
+        run(pip, "uninstall", "--yes", "onhand")
+        run(pip, "install", str(source))
+        assert run(python, "quickstart.py").endswith(f"Notes from earlier runs: {earlier}\n")
+        assert status()["kv"]["provider"] == "database"
+        [site_packages] = tmp_path.glob("venv/lib/*/site-packages")
+        assert (site_packages / "onhand/py.typed").exists()
+        assert not {"core", "plugins", "tests"} & {path.name for path in site_packages.iterdir()}
+
+    url, asked = weather_service
+    run(pip, "install", str(ROOT / "examples/weather-plugin"))
+    assert status()["weather"]["fix"] == "set ONHAND_WEATHER__URL"
+    assert "get_temperature" in tools()[1]
+    with monkeypatch.context() as configured:
+        configured.setenv("ONHAND_WEATHER__URL", url)
+        assert status()["weather"]["provider"] == "http"
+        assert "get_temperature" in tools()[0]
+        for _ in range(2):
+            assert run(onhand, "call", "get_temperature", '{"city": "A&B"}') == "3.5 °C in A&B\n"
+    assert asked == ["/?city=A%26B"]
+    run(pip, "uninstall", "--yes", "onhand-weather")
+    assert "weather" not in status()
+    assert all("get_temperature" not in names for names in tools())
