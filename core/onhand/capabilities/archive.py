@@ -29,7 +29,7 @@ class ExternalTables(ABC):
 
     @abstractmethod
     async def import_rows(self, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Adds a batch of rows. An import begins with no data, and goes through `tables` in order."""
+        """Adds a batch of rows. An import begins with no data, and takes `tables` in order."""
 
     @abstractmethod
     async def clear(self) -> None:

@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from onhand import Capability, Misconfigured
+from onhand import Capability, DefinitionError, Misconfigured
+from onhand.capabilities.health import HealthCheck
 
 __all__ = ["Connection", "Database", "Schema", "Watcher"]
 
@@ -14,6 +16,16 @@ T = TypeVar("T")
 
 Row: TypeAlias = tuple[Any, ...]
 Dialect: TypeAlias = Literal["sqlite", "postgresql"]
+
+_TABLE_NAMES = {
+    "sqlite": "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'",
+    "postgresql": "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()",
+}
+_BOOKKEEPING = {
+    "onhand_schemas": "name {text} PRIMARY KEY, version {integer} NOT NULL",
+    # All that migrations made. `position` is in `Schema.tables`, and NULL for those not listed.
+    "onhand_tables": "name {text} PRIMARY KEY, owner {text} NOT NULL, position {integer}",
+}
 
 
 class Connection(ABC):
@@ -61,6 +73,15 @@ class Connection(ABC):
         row = self.one(sql, *parameters)
         return None if row is None else row[0]
 
+    def for_each(self, visit: Callable[[Row], object], sql: str, *parameters: object) -> None:
+        """Calls `visit`, which may run no SQL, with each row of a result too large for memory."""
+        for row in self.all(sql, *parameters):
+            visit(row)
+
+    def table_names(self) -> set[str]:
+        """The names of the project's tables."""
+        return {name for (name,) in self.all(_TABLE_NAMES[self.dialect])}
+
 
 Migration: TypeAlias = Sequence[str] | Callable[[Connection], object]
 
@@ -77,6 +98,50 @@ class Schema:
     migrations: Sequence[Migration]
     tables: Sequence[str] = ()
 
+    def apply(self, connection: Connection) -> None:
+        """Runs the migrations that are due. Plugins call `Database.migrate`, which takes a lock."""
+        before = connection.table_names()
+        for table, columns in _BOOKKEEPING.items():
+            if table not in before:
+                connection.execute(f"CREATE TABLE {table} ({columns})")
+        stored = connection.value("SELECT version FROM onhand_schemas WHERE name = ?", self.name)
+        known = len(self.migrations)
+        if stored is not None and stored > known:
+            raise Misconfigured(
+                f"the {self.name} data has format {stored}, but this version knows only {known}",
+                fix=f"upgrade the {self.name} plugin",
+            )
+        for migration in self.migrations[stored:]:
+            if callable(migration):
+                migration(connection)
+            else:
+                for statement in [migration] if isinstance(migration, str) else migration:
+                    connection.execute(statement)
+        if stored != known:
+            connection.execute("DELETE FROM onhand_schemas WHERE name = ?", self.name)
+            connection.execute("INSERT INTO onhand_schemas VALUES (?, ?)", self.name, known)
+        self._record_tables(connection, before)
+
+    def _record_tables(self, connection: Connection, before: set[str]) -> None:
+        """Lets an export find the data even when the plugin is gone."""
+        existing = connection.table_names()
+        if missing := set(self.tables) - existing:
+            raise DefinitionError(
+                f"the schema {self.name!r} lists the table {min(missing)}, which it doesn't make"
+            )
+        recorded = dict(
+            connection.all("SELECT name, position FROM onhand_tables WHERE owner = ?", self.name)
+        )
+        made = existing - before - _BOOKKEEPING.keys()
+        owned: dict[str, int | None] = dict.fromkeys(made | (existing & recorded.keys()))
+        owned.update((table, position) for position, table in enumerate(self.tables))
+        if owned != recorded:
+            connection.execute("DELETE FROM onhand_tables WHERE owner = ?", self.name)
+            connection.execute_many(
+                "INSERT INTO onhand_tables VALUES (?, ?, ?)",
+                [(table, self.name, position) for table, position in owned.items()],
+            )
+
 
 class Watcher(ABC):
     """Waits for changes on one channel."""
@@ -90,7 +155,7 @@ class Watcher(ABC):
         """
 
 
-class Database(Capability, name="database"):
+class Database(Capability, HealthCheck, name="database"):
     """Runs plain functions in transactions, on threads.
 
     A function may be run again, so it must do nothing but SQL and computing. It can't nest another
@@ -114,7 +179,8 @@ class Database(Capability, name="database"):
         """The result of a function, once its changes are durable. If it raises, it changed nothing.
 
         Writes with the same `lock` are serial. Others may overlap, each statement seeing what is
-        committed. `quick` promises one statement, which a server can run without a transaction.
+        committed. `quick` promises one statement, which a server can run without a transaction:
+        raising after it may then not undo it.
         """
 
     @abstractmethod
@@ -123,31 +189,17 @@ class Database(Capability, name="database"):
 
     async def migrate(self, schema: Schema) -> None:
         """Brings a plugin's tables up to date. It refuses those of a newer version."""
-        await self.write(lambda connection: _migrate(connection, schema), lock="onhand.migrations")
+        await self.write(schema.apply, lock="onhand.migrations")
+        self.schemas[schema.name] = schema
 
+    @cached_property
+    def schemas(self) -> dict[str, Schema]:
+        """The schemas that `migrate` has been given so far, by name."""
+        return {}
 
-def _migrate(connection: Connection, schema: Schema) -> None:
-    connection.execute(
-        "CREATE TABLE IF NOT EXISTS onhand_schemas"
-        " (name {text} PRIMARY KEY, version {integer} NOT NULL)"
-    )
-    stored = connection.value("SELECT version FROM onhand_schemas WHERE name = ?", schema.name) or 0
-    known = len(schema.migrations)
-    if stored > known:
-        raise Misconfigured(
-            f"the {schema.name} data has format {stored}, but this version knows only {known}",
-            fix=f"upgrade the {schema.name} plugin",
-        )
-    for migration in schema.migrations[stored:]:
-        if callable(migration):
-            migration(connection)
-        else:
-            for statement in [migration] if isinstance(migration, str) else migration:
-                connection.execute(statement)
-    if stored < known:
-        connection.execute(
-            "INSERT INTO onhand_schemas VALUES (?, ?)"
-            " ON CONFLICT (name) DO UPDATE SET version = excluded.version",
-            schema.name,
-            known,
-        )
+    @property
+    def is_shared(self) -> bool:
+        return self.dialect != "sqlite"
+
+    async def check_health(self) -> None:
+        await self.read(lambda connection: connection.table_names())

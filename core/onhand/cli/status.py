@@ -1,21 +1,47 @@
 """`onhand status`: what is assembled, and what is absent and why."""
 
+from dataclasses import asdict
+from typing import Annotated
+
 import typer
 from rich.text import Text
 
-from onhand import CapabilityStatus, PluginStatus, Runtime
+from onhand import CapabilityStatus, PluginStatus, Report, Runtime, ServiceError
 from onhand.cli._commands import AsJson, command
+from onhand.cli._health import Health, check_services, mixed_stores_warning
 from onhand.cli._output import console, plain, print_json, print_table
 
 app = typer.Typer()
 
 
 @command(app)
-async def status(runtime: Runtime, as_json: AsJson = False) -> None:
+async def status(
+    runtime: Runtime,
+    check: Annotated[
+        bool, typer.Option("--check", help="Start each service, and report its health.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show every plugin and capability: its provider, or why it is absent and the fix."""
     report = runtime.report()
+    if not check:
+        return print_json(report.to_dict()) if as_json else _print_report(report)
+    results = await check_services(runtime)
+    warnings = list(filter(None, [mixed_stores_warning(results)]))
     if as_json:
-        return print_json(report.to_dict())
+        additions = {
+            "health": list(map(asdict, results)),
+            "warnings": [*report.warnings, *warnings],
+        }
+        print_json(report.to_dict() | additions)
+    else:
+        _print_report(report)
+        _print_health(results, warnings)
+    if failed := [health.name for health in results if health.state == "failed"]:
+        raise ServiceError(f"not healthy: {', '.join(failed)}")
+
+
+def _print_report(report: Report) -> None:
     out = console()
     for label, value in (
         ("Project", report.project),
@@ -27,6 +53,22 @@ async def status(runtime: Runtime, as_json: AsJson = False) -> None:
     print_table(("Capability", "Provider", "Notes"), map(_capability_row, report.capabilities))
     out.print()
     print_table(("Plugin", "From", "State"), map(_plugin_row, report.plugins))
+
+
+def _print_health(results: list[Health], warnings: list[str]) -> None:
+    out = console()
+    out.print()
+    headers = ("Service", "Health", "Store", "Start", "Latency", "Notes")
+    print_table(headers, map(_health_row, results))
+    for warning in warnings:
+        out.print(plain(f"\nWarning: {warning}", "yellow"))
+
+
+def _health_row(health: Health) -> tuple[object, ...]:
+    color = {"ok": "green", "skipped": "dim", "failed": "red"}[health.state]
+    store = {True: "shared", False: "this machine", None: None}[health.shared]
+    times = [None if ms is None else f"{ms:,.1f} ms" for ms in (health.start_ms, health.latency_ms)]
+    return health.name, plain(health.state, color), store, *times, health.reason
 
 
 def _capability_row(capability: CapabilityStatus) -> tuple[object, ...]:

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from importlib.util import find_spec
 
-from onhand import CoreSettings, Misconfigured, Provider, Unavailable, hookimpl, provides
-from onhand.capabilities import Database
+from onhand import CoreSettings, Misconfigured, Provider, Runtime, Unavailable, hookimpl, provides
+from onhand.capabilities import Archive, Database
 from onhand_plugins.database.settings import DatabaseSettings
 
 
@@ -52,6 +52,14 @@ async def on_postgres(settings: DatabaseSettings, core: CoreSettings) -> AsyncIt
         yield database
 
 
+@provides(Archive, name="jsonl", priority=-100)
+def as_json_lines(runtime: Runtime) -> Archive:
+    """Exports and imports all stored data."""
+    from onhand_plugins.database.archive import JsonLinesArchive
+
+    return JsonLinesArchive(runtime)
+
+
 @hookimpl
 def onhand_providers() -> list[Provider]:
-    return [on_sqlite, on_postgres]
+    return [on_sqlite, on_postgres, as_json_lines]

@@ -2,12 +2,14 @@
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
 from psycopg.pq import TransactionStatus
 
+from onhand import UsageError
 from onhand.capabilities import Connection
 from onhand_plugins.database.postgres_server import Link
 from onhand_plugins.database.statements import expand, number_parameters
@@ -49,13 +51,23 @@ class PostgresConnection(Connection):
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         statement, batch = _translate(sql), list(rows)
-        self._renew_deadline()
+        self._before_statement()
         self._cursor.executemany(statement, batch)
         self.answered += 1
 
     def all(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
         self._run(sql, parameters)
         return [] if self._cursor.rownumber is None else self._cursor.fetchall()
+
+    def for_each(
+        self, visit: Callable[[tuple[Any, ...]], object], sql: str, *parameters: object
+    ) -> None:
+        self._before_statement()
+        with closing(self._cursor.stream(_translate(sql), parameters)) as rows:
+            for row in rows:
+                visit(row)
+                self._renew_deadline()
+        self.answered += 1
 
     def now(self) -> float:
         now: float = self.value("SELECT {now}")
@@ -66,7 +78,7 @@ class PostgresConnection(Connection):
 
     def control(self, sql: bytes) -> None:
         """Begins or ends a transaction."""
-        self._renew_deadline()
+        self._before_statement()
         self._cursor.execute(sql, prepare=False)
         self.answered += 1
 
@@ -81,11 +93,16 @@ class PostgresConnection(Connection):
         return TransactionStatus(self.link.pgconn.transaction_status)
 
     def _run(self, sql: str, parameters: Sequence[object]) -> None:
-        self._renew_deadline()
+        self._before_statement()
         self._cursor.execute(_translate(sql), parameters)
         self.answered += 1
 
+    def _before_statement(self) -> None:
+        if self.link.pgconn.transaction_status == TransactionStatus.ACTIVE:
+            raise UsageError("the function given to for_each can't run SQL")  # it would hang
+        if self.answered:
+            self._renew_deadline()
+
     def _renew_deadline(self) -> None:
         """A long transaction, such as an import, may go on for as long as the server answers."""
-        if self.answered:
-            self.link.deadline = time.monotonic() + self._timeout
+        self.link.deadline = time.monotonic() + self._timeout

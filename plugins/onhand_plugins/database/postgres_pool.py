@@ -16,7 +16,7 @@ from onhand.capabilities import Connection
 from onhand.toolkit import ThreadPool
 from onhand_plugins.database.postgres_connection import PostgresConnection
 from onhand_plugins.database.postgres_server import Server
-from onhand_plugins.database.statements import call
+from onhand_plugins.database.statements import call, wrote_while_reading
 
 T = TypeVar("T")
 
@@ -109,6 +109,8 @@ class Pool:
                 if committing:
                     raise self._server.in_doubt(error) from error
                 raise _TryAgain(self._server.unreachable(error)) from error
+            if isinstance(error, errors.ReadOnlySqlTransaction) and not work.writes:
+                raise wrote_while_reading() from error
             if isinstance(error, _COLLISIONS) and (work.begin or not connection.answered):
                 raise _TryAgain(self._server.explain(error)) from error
             raise self._server.explain(error) from error

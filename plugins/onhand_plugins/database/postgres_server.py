@@ -36,8 +36,8 @@ _TROUBLES: dict[type[psycopg.Error], tuple[str, str]] = {
     errors.DiskFull: ("can't grow, because its disk is full", "free some space"),
     errors.InsufficientPrivilege: ("denied permission", "grant it to the user in database.url"),
     errors.ReadOnlySqlTransaction: (
-        "may not be written here",
-        "write with Database.write, and to the primary server",
+        "may not be written",
+        "point database.url at the primary server",
     ),
 }
 
@@ -100,9 +100,9 @@ class Server:
             conninfo_to_dict(self._url.get_secret_value())
         except (psycopg.Error, UnicodeError) as error:
             # Most of libpq's complaints quote the URL.
-            unknown_option = "invalid URI query parameter" in str(error)
+            is_safe = "invalid URI query parameter" in str(error)
             raise Misconfigured(
-                f"database.url is not valid: {_one_line(error) if unknown_option else 'bad syntax'}",
+                f"database.url is not valid: {_one_line(error) if is_safe else 'bad syntax'}",
                 fix="use libpq's options, such as sslmode=require; in a password, write % as %25",
             ) from None
 

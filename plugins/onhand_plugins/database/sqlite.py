@@ -20,7 +20,7 @@ from onhand_plugins.database.sqlite_connection import (
     prepare_location,
 )
 from onhand_plugins.database.sqlite_writer import Writer
-from onhand_plugins.database.statements import call, refuse_nesting
+from onhand_plugins.database.statements import call, refuse_nesting, wrote_while_reading
 from onhand_plugins.database.watchers import Watchers
 
 T = TypeVar("T")
@@ -59,6 +59,8 @@ class SqliteDatabase(Database):
                         raise
             return await self._threads.run(partial(self._read_snapshot, function))
         except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_READONLY:
+                raise wrote_while_reading() from error
             raise explain(error, self._path) from error
 
     async def write(

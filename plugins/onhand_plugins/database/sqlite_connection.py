@@ -6,7 +6,8 @@ Nothing else in the process may open that file: closing any descriptor drops SQL
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,13 @@ class SqliteConnection(Connection):
 
     def all(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
         return self.raw.execute(_translate(sql), parameters).fetchall()
+
+    def for_each(
+        self, visit: Callable[[tuple[Any, ...]], object], sql: str, *parameters: object
+    ) -> None:
+        with closing(self.raw.execute(_translate(sql), parameters)) as rows:
+            for row in rows:
+                visit(row)
 
     def now(self) -> float:
         return time.time()

@@ -86,22 +86,26 @@ class Writer:
 
     def _commit(self, group: list[_Write]) -> None:
         raw = self._connection.raw
+        began = False
         try:
             raw.execute("BEGIN IMMEDIATE")
+            began = True
             for write in group:
                 if write.wanted:
                     self._apply(write)
             raw.execute("COMMIT")
         except sqlite3.Error as error:
-            # Even a write that failed by itself may have done so because of another in the group.
-            for write in group:
-                write.error = error
             with suppress(sqlite3.Error):
                 raw.execute("ROLLBACK")
+            for write in group:
+                write.error = error
+                if began and len(group) > 1:  # one write may be to blame, such as a huge one
+                    self._commit([write])
 
     def _apply(self, write: _Write) -> None:
         raw = self._connection.raw
         raw.execute("SAVEPOINT one_write")
+        write.error = None
         try:
             write.result = call(write.function, self._connection)
         except BaseException as error:

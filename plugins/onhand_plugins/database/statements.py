@@ -44,6 +44,10 @@ def refuse_nesting() -> None:
         )
 
 
+def wrote_while_reading() -> UsageError:
+    return UsageError("a function given to Database.read can't write", fix="use Database.write")
+
+
 def call(function: Callable[[Connection], T], connection: Connection) -> T:
     """Runs a caller's function."""
     token = _in_function.set(True)

@@ -1,0 +1,176 @@
+"""`Archive` for the database, and for the backends that stand in for some of its tables."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import BinaryIO, TypeVar
+
+import anyio
+from anyio import to_thread
+
+from onhand import InvalidInput, Runtime, ServiceError, StorageError, TenantScoped
+from onhand.capabilities import (
+    Archive,
+    ArchiveProgress,
+    Connection,
+    Database,
+    ExternalTables,
+    Schema,
+)
+from onhand.toolkit import did_you_mean
+from onhand_plugins.database import archive_external
+from onhand_plugins.database.archive_format import (
+    ExportedTable,
+    ExportWriter,
+    read_export,
+)
+from onhand_plugins.database.archive_tables import (
+    Tally,
+    check_empty,
+    check_not_newer,
+    export_tables,
+    import_tables,
+)
+
+T = TypeVar("T")
+
+Section = Sequence[ExportedTable]
+
+logger = logging.getLogger("onhand.database")
+
+
+class JsonLinesArchive(Archive):
+    """It starts services only when asked to copy, so that backends can depend on it."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._external: dict[str, ExternalTables] = {}
+
+    def include(self, tables: ExternalTables) -> None:
+        self._external[tables.name] = tables
+
+    async def export_to(
+        self, file: BinaryIO, *, progress: ArchiveProgress | None = None
+    ) -> dict[str, int]:
+        database = await self._runtime.require(Database)
+        await self._start_services(importing=False)
+        with _copying(progress, "write") as tally:
+            writer = await to_thread.run_sync(ExportWriter, file, self._runtime.settings.project)
+            copy = partial(export_tables, writer=writer, tally=tally, leave_out=set(self._external))
+            for name in sorted(await database.read(_only_once(copy))):
+                logger.warning(
+                    "The database holds %s data that was not exported, because another backend "
+                    "now serves it; to export it, run without that backend's settings",
+                    name,
+                )
+            for _, backend in sorted(self._external.items()):
+                await archive_external.export_rows(backend, writer, tally)
+            await to_thread.run_sync(writer.finish)
+            return tally.by_schema()
+
+    async def import_from(
+        self,
+        file: BinaryIO,
+        *,
+        replace: bool = False,
+        skip: Collection[str] = (),
+        progress: ArchiveProgress | None = None,
+    ) -> dict[str, int]:
+        with _copying(progress, "read") as tally, ExitStack() as stack:
+            if not file.seekable():  # a pipe: all of it must be checked before any is used
+                pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+                await to_thread.run_sync(lambda: (shutil.copyfileobj(pipe, file), file.seek(0)))
+            sections = _by_schema(await to_thread.run_sync(read_export, file), skip)
+            database = await self._runtime.require(Database)
+            await self._start_services(importing=True)
+            own, external = self._destinations(sections, database)
+            if not replace:
+                await database.read(lambda db: check_empty(db, [schema for schema, _ in own]))
+                for backend, _ in external:
+                    await archive_external.check_empty(backend)
+            load = partial(import_tables, sections=own, tally=tally, replace_data=replace)
+            touched = []
+            try:
+                for backend, section in external:
+                    touched.append(backend)
+                    await archive_external.import_rows(backend, section, tally)
+                await database.write(load, lock="onhand.migrations")
+            except BaseException:
+                with anyio.move_on_after(self._runtime.settings.stop_timeout, shield=True):
+                    for backend in touched:  # they have no transaction to roll back
+                        await backend.clear()
+                raise
+            return tally.by_schema()
+
+    async def _start_services(self, *, importing: bool) -> None:
+        """Has backends call `include`, and for an import, has plugins make their tables.
+
+        An export leaves the services on the database alone, so that it migrates nothing.
+        """
+        for service in self._runtime.report().capabilities:
+            if service.scope != "runtime" or not self._runtime.has(service.key):
+                continue
+            is_stored = isinstance(service.key, type) and issubclass(service.key, TenantScoped)
+            if importing or (is_stored and service.provider != "database"):
+                try:
+                    await self._runtime.require(service.key)
+                except ServiceError as error:
+                    if is_stored:
+                        raise
+                    logger.warning("%s", error)
+
+    def _destinations(
+        self, sections: dict[str, list[ExportedTable]], database: Database
+    ) -> tuple[list[tuple[Schema, Section]], list[tuple[ExternalTables, Section]]]:
+        """The schema or the backend that takes each section."""
+        own: list[tuple[Schema, Section]] = []
+        external: list[tuple[ExternalTables, Section]] = []
+        for name, section in sections.items():
+            if backend := self._external.get(name):
+                archive_external.check_fits(backend, section)
+                external.append((backend, section))
+            elif schema := database.schemas.get(name):
+                check_not_newer(section[0].heading, len(schema.migrations))
+                own.append((schema, section))
+            elif any(table.size for table in section):
+                raise InvalidInput(
+                    f"the export holds {name} data, which no service here can take",
+                    fix=f"install and configure its plugin, or leave it out with --skip {name}",
+                )
+        return own, external
+
+
+@contextmanager
+def _copying(progress: ArchiveProgress | None, verb: str) -> Iterator[Tally]:
+    tally = Tally(progress)
+    try:
+        yield tally
+    except OSError as error:
+        raise StorageError(f"can't {verb} the export: {error.strerror or error}") from error
+    finally:
+        tally.abandoned = True
+
+
+def _only_once(function: Callable[[Connection], T]) -> Callable[[Connection], T]:
+    """The database would run it again after a lost connection, but a file can't be unwritten."""
+    unused = [function]
+
+    def run(db: Connection) -> T:
+        if not unused:
+            raise StorageError("lost the database during the export", fix="export again")
+        return unused.pop()(db)
+
+    return run
+
+
+def _by_schema(tables: Section, skip: Collection[str]) -> dict[str, list[ExportedTable]]:
+    sections: dict[str, list[ExportedTable]] = {}
+    for table in tables:
+        sections.setdefault(table.heading.owner, []).append(table)
+    for name in skip:
+        if name not in sections:
+            raise InvalidInput(f"the export has no {name!r} to skip{did_you_mean(name, sections)}")
+    return {name: section for name, section in sections.items() if name not in skip}
