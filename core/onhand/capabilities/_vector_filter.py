@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from onhand import InvalidInput, LimitExceeded
-from onhand.toolkit import check_batch, check_name, check_text, did_you_mean, encode_json
+from onhand.toolkit import (
+    check_batch,
+    check_name,
+    check_text,
+    decode_json,
+    did_you_mean,
+    encode_json,
+)
 
 MAX_METADATA_BYTES = 64 * 1024
 MAX_CONDITIONS = 100
@@ -55,8 +62,8 @@ def parse_filter(where: Mapping[str, Any] | None) -> VectorFilter | None:
     """The tree of a caller's filter, or `None` if it passes everything."""
     if where is None:
         return None
-    encode_json(where, "the filter", MAX_METADATA_BYTES)
-    parsed = _parse(where)
+    # By way of JSON, as metadata goes, so that enums and tuples compare as they were stored.
+    parsed = _parse(decode_json(encode_json(where, "the filter", MAX_METADATA_BYTES)))
     if _size(parsed) > MAX_CONDITIONS:
         raise LimitExceeded(f"a filter holds at most {MAX_CONDITIONS} conditions")
     return parsed if parsed.parts else None
@@ -103,10 +110,10 @@ def _condition(field: str, operator: str, operand: object) -> VectorCondition:
 
 
 def _members(operator: str, operand: object) -> list[Any]:
-    if not isinstance(operand, list | tuple):
+    if not isinstance(operand, list):
         raise InvalidInput(f"{operator} takes a list, not {type(operand).__name__}")
     check_batch(operand, f"values for {operator}")
-    return list(operand)
+    return operand
 
 
 def _size(part: VectorFilter | VectorCondition) -> int:

@@ -78,7 +78,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
             blank = Task(id=task_id, title=title, creator=creator, created_at=now, updated_at=now)
             return edited(blank, now, edits)
 
-        return await self.insert_task(make)
+        return await self.insert_task(make, creator)
 
     async def get(self, task_id: int, *, include_deleted: bool = False) -> Task | None:
         """The task, or `None`."""
@@ -284,8 +284,10 @@ class Tasks(Capability, TenantScoped, name="tasks"):
         return await self.count_activity(days, timezone)
 
     @abstractmethod
-    async def insert_task(self, make: Callable[[int, datetime], Task]) -> Task:
-        """Stores `make(id, now)`, if the tasks that it refers to exist."""
+    async def insert_task(
+        self, make: Callable[[int, datetime], Task], creator: TaskActor | None
+    ) -> Task:
+        """Stores and logs `make(id, now)`, if the tasks that it refers to exist."""
 
     @abstractmethod
     async def find_tasks(

@@ -1,0 +1,168 @@
+"""One write to a tenant's tasks: it checks references, stores changes and logs them."""
+
+from collections import deque
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from onhand import Conflict, NotFound
+from onhand.capabilities import Connection, Task, TaskActor, TaskFilter
+from onhand.toolkit import from_timestamp
+from onhand_plugins.tasks.queries import select
+from onhand_plugins.tasks.tables import actor_column, json_column, marks, to_columns
+
+LOGGED = (
+    *("title", "description", "type", "priority", "status", "assignee", "parent_id", "project"),
+    *("tags", "depends_on", "metadata", "due_at", "deleted_at"),
+)
+CYCLE_SHOWN = 10
+
+# Each is a table, the column of a task, and the column of the task that it points to.
+_DEPENDENCY = ("onhand_tasks_dependencies", "task_id", "needs")
+_PARENT = ("onhand_tasks", "id", "parent_id")
+
+
+class Writing:
+    """It must run under the tenant's lock, which makes its checks and its ids safe."""
+
+    def __init__(self, db: Connection, tenant: str, actor: TaskActor | None) -> None:
+        self.db = db
+        self.tenant = tenant
+        self.actor = actor_column(actor)
+        self.now = from_timestamp(db.now())
+
+    def next_id(self, kind: str, count: int = 1) -> int:
+        """The first of `count` unused ids."""
+        last: int = self.db.value(
+            "INSERT INTO onhand_tasks_counters VALUES (?, ?, ?) ON CONFLICT (tenant, kind)"
+            " DO UPDATE SET last_id = onhand_tasks_counters.last_id + excluded.last_id"
+            " RETURNING last_id",
+            *(self.tenant, kind, count),
+        )
+        return last - count + 1
+
+    def insert(self, task: Task) -> None:
+        blank = replace(task, parent_id=None, tags=(), depends_on=())
+        require_tasks(self.db, self.tenant, _new_references(blank, task))
+        row = to_columns(task)
+        self.db.execute(
+            f"INSERT INTO onhand_tasks (tenant, {', '.join(row)}) VALUES (?, {marks(row)})",
+            *(self.tenant, *row.values()),
+        )
+        self._store_members(blank, task)
+        started = [] if task.status == "open" else [("status", None, task.status)]
+        self.log(task.id, ("created", None, task.title), *started)
+
+    def update(self, old: Task, new: Task) -> bool:
+        """Stores `new` with the next version, unless it is the same as `old`."""
+        changes = [(name, getattr(old, name), getattr(new, name)) for name in LOGGED]
+        # As JSON, because in metadata 1 and true differ.
+        changes = [
+            c for c in changes if c[1] is not c[2] and json_column(c[1]) != json_column(c[2])
+        ]
+        if not changes:
+            return False
+        require_tasks(self.db, self.tenant, _new_references(old, new))
+        self._refuse_cycle(new.id, set(new.depends_on) - set(old.depends_on), _DEPENDENCY)
+        if new.parent_id is not None and new.parent_id != old.parent_id:
+            self._refuse_cycle(new.id, [new.parent_id], _PARENT)
+        row = to_columns(replace(new, version=old.version + 1, updated_at=self.now))
+        del row["id"]
+        self.db.execute(
+            f"UPDATE onhand_tasks SET {' = ?, '.join(row)} = ? WHERE tenant = ? AND id = ?",
+            *(*row.values(), self.tenant, new.id),
+        )
+        self._store_members(old, new)
+        self.log(new.id, *changes)
+        return True
+
+    def read_back(self, ids: Collection[int]) -> list[Task]:
+        return select(self.db, self.tenant, TaskFilter(ids=ids, deleted=None), len(ids))
+
+    def log(self, task_id: int, *changes: tuple[str, object, object]) -> None:
+        """Adds each field with its old and new value to the task's changelog."""
+        who_and_when = (self.actor, self.now.timestamp())
+        numbered = enumerate(changes, self.next_id("change", len(changes)))
+        self.db.execute_many(
+            "INSERT INTO onhand_tasks_changes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            [
+                (self.tenant, task_id, n, *who_and_when, field, json_column(old), json_column(new))
+                for n, (field, old, new) in numbered
+            ],
+        )
+
+    def note(self, task_id: int, kind: str, old: int | None, new: int | None) -> None:
+        """Logs a change to a comment or an attachment. The task counts as updated."""
+        self.db.execute(
+            "UPDATE onhand_tasks SET updated_at = ? WHERE tenant = ? AND id = ?",
+            *(self.now.timestamp(), self.tenant, task_id),
+        )
+        self.log(task_id, (kind, old, new))
+
+    def _store_members(self, old: Task, new: Task) -> None:
+        for table, before, after in (
+            ("onhand_tasks_tags", old.tags, new.tags),
+            ("onhand_tasks_dependencies", old.depends_on, new.depends_on),
+        ):
+            if before != after:
+                place = (self.tenant, new.id)
+                self.db.execute(f"DELETE FROM {table} WHERE tenant = ? AND task_id = ?", *place)
+                rows = [(*place, member) for member in after]
+                self.db.execute_many(f"INSERT INTO {table} VALUES (?, ?, ?)", rows)
+
+    def _refuse_cycle(self, task_id: int, targets: Collection[int], link: Sequence[str]) -> None:
+        """Deleted tasks count too, so that restoring one can't close a cycle."""
+        if not targets:
+            return
+        table, source, target = link
+        links = self.db.all(
+            "WITH RECURSIVE reached (id) AS ("
+            f"SELECT id FROM onhand_tasks WHERE tenant = ? AND id IN ({marks(targets)})"
+            f" UNION SELECT l.{target} FROM reached r CROSS JOIN {table} l"
+            f" WHERE l.tenant = ? AND l.{source} = r.id)"
+            f" SELECT l.{source}, l.{target} FROM reached r CROSS JOIN {table} l"
+            f" WHERE l.tenant = ? AND l.{source} = r.id AND l.{target} IS NOT NULL",
+            *(self.tenant, *targets, self.tenant, self.tenant),
+        )
+        if cycle := _shortest_cycle(task_id, [*links, *((task_id, t) for t in targets)]):
+            steps = list(map(str, cycle))
+            if len(steps) > CYCLE_SHOWN:
+                steps[CYCLE_SHOWN - 2 : -2] = ["..."]
+            what = "depend on itself" if link is _DEPENDENCY else "be its own ancestor"
+            raise Conflict(f"task {task_id} would {what}, in the cycle {' -> '.join(steps)}")
+
+
+def require_tasks(db: Connection, tenant: str, ids: Collection[int]) -> None:
+    """Raises `NotFound` if any of these tasks is missing or deleted."""
+    if ids:
+        sql = "SELECT id FROM onhand_tasks WHERE tenant = ? AND deleted_at IS NULL"
+        rows = db.all(f"{sql} AND id IN ({marks(ids)})", tenant, *ids)
+        if missing := set(ids).difference(row[0] for row in rows):
+            raise NotFound(f"there is no task {min(missing)}")
+
+
+def _new_references(old: Task, new: Task) -> set[int]:
+    added = set(new.depends_on) - set(old.depends_on)
+    if new.parent_id is not None and new.parent_id != old.parent_id:
+        added.add(new.parent_id)
+    return added
+
+
+def _shortest_cycle(start: int, links: Sequence[tuple[int, ...]]) -> list[int]:
+    """The ids on the way from `start` back to itself, or nothing if there is no way."""
+    targets: dict[int, list[int]] = {}
+    for source, target in sorted(links):
+        targets.setdefault(source, []).append(target)
+    came_from: dict[int, int] = {}
+    waiting = deque([start])
+    while waiting and start not in came_from:
+        source = waiting.popleft()
+        for target in targets.get(source, ()):
+            if target not in came_from:
+                came_from[target] = source
+                waiting.append(target)
+    if start not in came_from:
+        return []
+    way = [start, came_from[start]]
+    while way[-1] != start:
+        way.append(came_from[way[-1]])
+    return way[::-1]

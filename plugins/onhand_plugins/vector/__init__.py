@@ -1,0 +1,97 @@
+"""The `vector` plugin: `Vectors` on the database, two embedders, and the memory tools."""
+
+from collections.abc import AsyncIterator
+from importlib.util import find_spec
+
+from onhand import Misconfigured, Provider, Tool, Unavailable, hookimpl, provides
+from onhand.capabilities import Database, Embedder, Vectors
+from onhand.toolkit import every
+from onhand_plugins.vector.memory import forget, recall, remember
+from onhand_plugins.vector.settings import DEFAULT_MODEL, VectorSettings
+
+
+def has_numpy() -> None:
+    if find_spec("numpy") is None:
+        raise Unavailable("numpy is not installed", fix='pip install ".[vector]"')
+
+
+@provides(Vectors, name="database", priority=-100, when=has_numpy)
+async def on_database(
+    database: Database, settings: VectorSettings, embedder: Embedder | None = None
+) -> AsyncIterator[Vectors]:
+    from onhand_plugins.vector.exact_index import ExactIndex
+    from onhand_plugins.vector.pgvector_index import PgvectorIndex
+    from onhand_plugins.vector.store import DatabaseVectors
+    from onhand_plugins.vector.tables import SCHEMA
+
+    await database.migrate(SCHEMA)
+    index = (PgvectorIndex if database.dialect == "postgresql" else ExactIndex)(database, settings)
+    vectors = DatabaseVectors(database, index, embedder)
+    async with every(settings.sweep_interval, vectors.sweep):
+        yield vectors
+
+
+def can_run_a_model(settings: VectorSettings) -> None:
+    if settings.url:
+        raise Unavailable("vector.url is set, so that endpoint embeds")
+    if find_spec("fastembed") is None:
+        error = Misconfigured if settings.model or settings.model_dir else Unavailable
+        raise error(
+            "fastembed, which runs embedding models, is not installed",
+            fix='pip install ".[fastembed]", or set vector.url',
+        )
+    if settings.model_dir and not settings.model_dir.is_dir():
+        raise Misconfigured(f"vector.model_dir, {settings.model_dir}, is not a folder")
+
+
+def local_model(settings: VectorSettings) -> str:
+    return settings.model or DEFAULT_MODEL
+
+
+@provides(Embedder, name="fastembed", priority=-100, when=can_run_a_model, describe=local_model)
+async def with_fastembed(settings: VectorSettings) -> AsyncIterator[Embedder]:
+    from onhand_plugins.vector.local_embedder import LocalEmbedder
+
+    embedder = LocalEmbedder(local_model(settings), settings)
+    try:
+        yield embedder
+    finally:
+        await embedder.close()
+
+
+def has_endpoint(settings: VectorSettings) -> None:
+    if settings.url is None:
+        if settings.api_key or settings.dimensions:
+            raise Misconfigured(
+                "vector.api_key and vector.dimensions are for an endpoint, and there is none",
+                fix="set vector.url",
+            )
+        raise Unavailable("no endpoint is set", fix="set vector.url and vector.model")
+    if settings.model is None:
+        raise Misconfigured("vector.url is set, but no model is named", fix="set vector.model")
+    if find_spec("httpx2") is None:
+        raise Misconfigured(
+            "vector.url is set, but the httpx2 package is missing", fix='pip install ".[vector]"'
+        )
+
+
+def remote_model(settings: VectorSettings) -> str:
+    return f"{settings.model} at {settings.url and settings.url.host}"
+
+
+@provides(Embedder, name="openai", priority=-50, when=has_endpoint, describe=remote_model)
+async def with_endpoint(settings: VectorSettings) -> AsyncIterator[Embedder]:
+    from onhand_plugins.vector.remote_embedder import open_endpoint
+
+    async with open_endpoint(settings) as embedder:
+        yield embedder
+
+
+@hookimpl
+def onhand_providers() -> list[Provider]:
+    return [on_database, with_fastembed, with_endpoint]
+
+
+@hookimpl
+def onhand_tools() -> list[Tool]:
+    return [remember, recall, forget]

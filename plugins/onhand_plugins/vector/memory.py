@@ -1,0 +1,77 @@
+"""The memory tools. Each asks for the `Embedder`, so that they appear together or not at all."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from onhand import Conflict, InvalidInput, ToolError, tool
+from onhand.capabilities import Embedder, VectorItem, Vectors
+from onhand_plugins.vector.settings import VectorSettings
+
+
+@tool
+async def remember(
+    text: str, vectors: Vectors, embedder: Embedder, settings: VectorSettings
+) -> str:
+    """Save a fact to recall in later conversations.
+
+    Args:
+        text: One fact, in a sentence or a short paragraph that makes sense by itself.
+    """
+    text = text.strip()
+    # The id follows from the text, so that saying it again leaves one memory.
+    memory_id = "mem_" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+    with _refusals_shown():
+        await vectors.upsert(settings.memory_namespace, [VectorItem(memory_id, text)])
+    return f"Remembered as {memory_id}"
+
+
+@tool(read_only=True)
+async def recall(
+    query: str,
+    vectors: Vectors,
+    embedder: Embedder,
+    settings: VectorSettings,
+    limit: Annotated[int, Field(ge=1, le=50)] = 5,
+) -> list[dict[str, Any]]:
+    """Find the saved facts closest in meaning to a query. Those with low scores may be unrelated.
+
+    Args:
+        query: A question or a topic.
+        limit: The most facts to return.
+    """
+    with _refusals_shown():
+        hits = await vectors.search(settings.memory_namespace, query, limit=limit)
+    return [
+        {
+            "id": hit.key,
+            "text": hit.document,
+            "score": round(hit.score, 2),
+            "saved_at": hit.updated_at.isoformat(timespec="seconds"),
+        }
+        for hit in hits
+    ]
+
+
+@tool
+async def forget(id: str, vectors: Vectors, embedder: Embedder, settings: VectorSettings) -> str:
+    """Delete a saved fact that is wrong or no longer wanted.
+
+    Args:
+        id: The id that remember or recall gave.
+    """
+    with _refusals_shown():
+        if not await vectors.delete(settings.memory_namespace, id):
+            raise ToolError(f"there is no memory {id!r}", fix="find its id with recall")
+    return f"Forgot {id}"
+
+
+@contextmanager
+def _refusals_shown() -> Iterator[None]:
+    try:
+        yield
+    except (InvalidInput, Conflict) as error:
+        raise ToolError(error.reason, fix=error.fix) from error

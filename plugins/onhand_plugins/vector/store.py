@@ -1,0 +1,185 @@
+"""`Vectors` in SQL, for any engine. Searching is left to an `Index`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from onhand.capabilities import (
+    Connection,
+    Database,
+    Embedder,
+    VectorEntry,
+    VectorFilter,
+    VectorHit,
+    VectorModel,
+    VectorRecord,
+    Vectors,
+    VectorStats,
+)
+from onhand.toolkit import from_timestamp, prefix_end, tenant_column
+from onhand_plugins.vector.tables import (
+    IN_NAMESPACE,
+    LIVE,
+    STORED,
+    Index,
+    Place,
+    Query,
+    marks,
+    read_state,
+    stored,
+    unit_vectors,
+)
+
+SWEEP_BATCH = 500
+
+ENTRIES = f"SELECT embedding, {STORED} FROM onhand_vector WHERE {IN_NAMESPACE} AND {LIVE}"
+DELETE = f"DELETE FROM onhand_vector WHERE {IN_NAMESPACE}"
+INSERT = (
+    "INSERT INTO onhand_vector (tenant, namespace, key, serial, size, metadata, embedding,"
+    f" document, updated_at, expires_at)"
+    f" VALUES ({marks(8)}, {{now}}, {{now}} + CAST(? AS {{real}}))"
+)
+
+
+class DatabaseVectors(Vectors):
+    """One tenant's view of the vector tables."""
+
+    def __init__(
+        self, database: Database, index: Index, embedder: Embedder | None, tenant: str | None = None
+    ) -> None:
+        self.embedder = embedder
+        self._database = database
+        self._index = index
+        self._tenant = tenant_column(tenant)
+
+    def for_tenant(self, tenant: str | None) -> Self:
+        return type(self)(self._database, self._index, self.embedder, tenant)
+
+    async def write_records(
+        self, namespace: str, records: Sequence[VectorRecord], model: VectorModel
+    ) -> None:
+        place = Place(self._tenant, namespace)
+
+        def write(db: Connection) -> None:
+            [(name, dimension, last)] = db.all(
+                "INSERT INTO onhand_vector_namespaces VALUES (?, ?, ?, ?, ?)"
+                " ON CONFLICT (tenant, namespace) DO UPDATE"
+                " SET last_serial = onhand_vector_namespaces.last_serial + excluded.last_serial"
+                " RETURNING model, dimension, last_serial",
+                *(*place, *model, len(records)),
+            )
+            VectorModel(name, dimension).admit(model, namespace)
+            keys = [record.key for record in records]
+            db.execute(f"{DELETE} AND key IN ({marks(len(keys))})", *place, *keys)
+            numbered = enumerate(records, last - len(records) + 1)
+            db.execute_many(INSERT, (_row(place, serial, record) for serial, record in numbered))
+            self._extend_index(place, db)
+
+        await self._index.prepare(place, model)
+        await self._database.write(write, lock=place.lock)
+
+    async def find_nearest(
+        self,
+        namespace: str,
+        query: bytes,
+        model: VectorModel,
+        where: VectorFilter | None,
+        limit: int,
+    ) -> Sequence[VectorHit]:
+        place = Place(self._tenant, namespace)
+        search = Query(place, model, unit_vectors([query])[0], where, limit)
+        while (hits := await self._index.search(search)) is None:
+            await self._index.prepare(place, model)
+            await self._database.write(partial(self._extend_index, place), lock=place.lock)
+        return hits
+
+    async def read_entries(self, namespace: str, keys: Sequence[str]) -> Sequence[VectorEntry]:
+        return await self._entries(namespace, f"key IN ({marks(len(keys))})", *keys)
+
+    async def scan_entries(
+        self, namespace: str, prefix: str, after: str, limit: int
+    ) -> Sequence[VectorEntry]:
+        conditions = {"key > ?": after} if after >= prefix else {"key >= ?": prefix}
+        if (end := prefix_end(prefix)) is not None:
+            conditions["key < ?"] = end
+        rest = f"{' AND '.join(conditions)} ORDER BY key LIMIT ?"
+        return await self._entries(namespace, rest, *conditions.values(), limit)
+
+    async def delete_records(self, namespace: str, keys: Sequence[str]) -> int:
+        place = Place(self._tenant, namespace)
+        sql = f"{DELETE} AND key IN ({marks(len(keys))}) AND {LIVE}"
+        return await self._database.write(
+            lambda db: db.execute(sql, *place, *keys), lock=place.lock
+        )
+
+    async def scan_namespaces(self, after: str, limit: int) -> Sequence[str]:
+        sql = (
+            "SELECT namespace FROM onhand_vector_namespaces"
+            " WHERE tenant = ? AND namespace > ? ORDER BY namespace LIMIT ?"
+        )
+        rows = await self._database.read(lambda db: db.all(sql, self._tenant, after, limit))
+        return [name for (name,) in rows]
+
+    async def measure_namespace(self, namespace: str) -> VectorStats:
+        place = Place(self._tenant, namespace)
+
+        def measure(db: Connection) -> VectorStats:
+            if (state := read_state(db, place)) is None:
+                return VectorStats(namespace)
+            [(count, size, updated)] = db.all(
+                "SELECT COUNT(*), COALESCE(SUM(size), 0), MAX(updated_at) FROM onhand_vector"
+                f" WHERE {IN_NAMESPACE} AND {LIVE}",
+                *place,
+            )
+            return VectorStats(namespace, *state.model, count, size, from_timestamp(updated))
+
+        return await self._database.read(measure)
+
+    async def drop_namespace(self, namespace: str) -> int:
+        place = Place(self._tenant, namespace)
+
+        def drop(db: Connection) -> int:
+            live = db.execute(f"{DELETE} AND {LIVE}", *place)
+            db.execute(DELETE, *place)
+            db.execute(f"DELETE FROM onhand_vector_namespaces WHERE {IN_NAMESPACE}", *place)
+            return live
+
+        return await self._database.write(drop, lock=place.lock)
+
+    async def sweep(self) -> int:
+        sql = (
+            "DELETE FROM onhand_vector WHERE (tenant, namespace, key) IN"
+            " (SELECT tenant, namespace, key FROM onhand_vector WHERE expires_at <= {now}"
+            f" LIMIT {SWEEP_BATCH} {{skip_locked}})"
+        )
+        total = 0
+        while swept := await self._database.write(lambda db: db.execute(sql), quick=True):
+            total += swept
+        return total
+
+    async def _entries(self, namespace: str, rest: str, *parameters: object) -> list[VectorEntry]:
+        def read(db: Connection) -> list[VectorEntry]:
+            rows = db.all(f"{ENTRIES} AND {rest}", self._tenant, namespace, *parameters)
+            return [
+                VectorEntry(*stored(row), np.frombuffer(embedding, "<f4").tolist())
+                for embedding, *row in rows
+            ]
+
+        return await self._database.read(read)
+
+    def _extend_index(self, place: Place, db: Connection) -> None:
+        db.execute(
+            "INSERT INTO onhand_vector_indexes (tenant, namespace)"
+            f" SELECT tenant, namespace FROM onhand_vector_namespaces WHERE {IN_NAMESPACE}"
+            " ON CONFLICT (tenant, namespace) DO NOTHING",
+            *place,
+        )
+        self._index.extend(db, place)
+
+
+def _row(place: Place, serial: int, record: VectorRecord) -> tuple[Any, ...]:
+    key, document, metadata, embedding, ttl = record
+    size = len((document or "").encode()) + len(metadata) + len(embedding)
+    return (*place, key, serial, size, metadata.decode(), embedding, document, ttl)
