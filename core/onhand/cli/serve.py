@@ -1,0 +1,169 @@
+"""`onhand serve`: tools as an MCP server."""
+
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import anyio
+import typer
+
+from onhand import ContextBuilder, InvalidInput, Misconfigured
+from onhand.cli._commands import load
+from onhand.cli.tools import choose_tools
+from onhand.toolkit import new_id
+
+app = typer.Typer()
+
+_GRACE_SECONDS = 5
+
+
+def _http_option(flag: str, help: str, **options: Any) -> Any:
+    return typer.Option(flag, help=help, rich_help_panel="HTTP", **options)
+
+
+@app.command()
+def serve(
+    tools: Annotated[
+        list[str],
+        typer.Option(
+            metavar="PLUGIN|MODULE:TOOLSET", help="What to serve; repeat it or separate by commas."
+        ),
+    ],
+    workspace: Annotated[Path | None, typer.Option(help="The folder that tools work in.")] = None,
+    thread: Annotated[
+        str | None, typer.Option(help="The conversation. Default: a new one; over HTTP, 'mcp'.")
+    ] = None,
+    tenant: Annotated[
+        str | None, typer.Option(help="Whose data to use on stdio. Default: the shared space.")
+    ] = None,
+    approve: Annotated[
+        bool, typer.Option("--approve", help="Approve all calls, for a client that asks by itself.")
+    ] = False,
+    config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
+    app: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:BUILDER", help="Your application's ContextBuilder."),
+    ] = None,
+    http: Annotated[
+        bool, _http_option("--http", "Serve streamable HTTP at /mcp, not stdio.")
+    ] = False,
+    host: Annotated[str, _http_option("--host", "The address to listen on.")] = "127.0.0.1",
+    port: Annotated[
+        int, _http_option("--port", "The port; 0 takes a free one.", min=0, max=65535)
+    ] = 8000,
+    anonymous: Annotated[
+        bool, _http_option("--anonymous", "Also serve callers without credentials.")
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None, _http_option("--allow-host", "Another name of this server.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, _http_option("--allow-origin", "A web origin that may call.")
+    ] = None,
+) -> None:
+    """Serve tools over MCP, on stdio unless --http is given."""
+    try:
+        from onhand.integrations import mcp
+    except ModuleNotFoundError as error:
+        raise Misconfigured(str(error)) from error
+    if http and tenant is not None:
+        raise InvalidInput("--tenant is for stdio: over HTTP the tenant is the caller's")
+    if not http and (anonymous or allow_host or allow_origin):
+        raise InvalidInput("--anonymous, --allow-host and --allow-origin need --http")
+    if not http:
+        mcp.claim_stdio()  # before the application and its plugins are imported
+    builder = load(app, ContextBuilder, "--app") if app else ContextBuilder()
+    builder.configure(config=config)
+    if workspace is not None:
+        builder.configure({"workspace": {"root": _folder(workspace)}})
+    logging.getLogger("onhand.mcp").setLevel(logging.INFO)  # it tells why a tool is hidden
+
+    async def run() -> None:
+        async with builder.build() as runtime:
+            toolset = choose_tools(runtime, tools)
+            if not toolset:
+                raise InvalidInput(f"--tools {','.join(tools)} holds no tools")
+            make_server = partial(mcp.as_server, toolset, runtime, approved=approve)
+            if not http:
+                server = make_server(thread_id=thread or new_id("mcp"), tenant=tenant)
+                return await _until_signal(partial(mcp.serve_stdio, server))
+            with _listen(host, port) as listener:
+                async with mcp.http_app(
+                    make_server(thread_id=thread or "mcp"),
+                    runtime,
+                    anonymous=anonymous,
+                    allowed_hosts=[*_own_name(host), *(allow_host or ())],
+                    allowed_origins=allow_origin or (),
+                ) as asgi_app:
+                    await _serve_http(asgi_app, listener)
+
+    anyio.run(run)
+
+
+def _folder(path: Path) -> str:
+    folder = path.expanduser().absolute()  # desktop clients start us without a shell
+    if not folder.is_dir():
+        raise InvalidInput(f"--workspace {folder} is not a folder")
+    return str(folder)
+
+
+async def _until_signal(work: Callable[[], Awaitable[None]]) -> None:
+    """Lets SIGINT and SIGTERM end `work`, so that the runtime still closes its services."""
+    if sys.platform == "win32":
+        return await work()
+    async with anyio.create_task_group() as group:
+
+        async def watch() -> None:
+            with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+                await anext(signals)
+            group.cancel_scope.cancel()
+
+        group.start_soon(watch)
+        await work()
+        group.cancel_scope.cancel()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise Misconfigured(
+            f"can't listen on {host}, port {port}: {error.strerror}",
+            fix="choose another --host or --port",
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _own_name(host: str) -> list[str]:
+    """The Host header of callers who reach us at `host`. A wildcard address tells none."""
+    return [] if host in ("", "0.0.0.0", "::") else [_in_url(host)]
+
+
+def _in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+async def _serve_http(mcp_app: Any, listener: socket.socket) -> None:
+    import uvicorn
+    from starlette.applications import Starlette
+    from starlette.routing import Route
+
+    config = uvicorn.Config(
+        Starlette(routes=[Route("/mcp", mcp_app)]),
+        log_level="warning",
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    # uvicorn stops at a signal and then raises it again, which would skip the runtime's shutdown.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    host, port = listener.getsockname()[:2]
+    print(f"Serving MCP at http://{_in_url(host)}:{port}/mcp", file=sys.stderr, flush=True)
+    await server.serve([listener])

@@ -1,0 +1,137 @@
+"""Ties a toolset to the context of a run, and calls its tools on a host's behalf."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeAlias, TypeVar
+
+import anyio
+
+from onhand import (
+    Context,
+    ContextCancelled,
+    Event,
+    InvalidInput,
+    Subscription,
+    Tool,
+    ToolResult,
+    Toolset,
+    UsageError,
+)
+from onhand.toolkit import new_id
+
+C = TypeVar("C", bound=Context[Any])
+
+Tools: TypeAlias = Iterable[Callable[..., Any]]
+Arguments: TypeAlias = str | Mapping[str, Any] | None
+Forward: TypeAlias = Callable[[Event], Awaitable[object]]
+
+logger = logging.getLogger("onhand")
+
+_bound: ContextVar[Context[Any] | None] = ContextVar("onhand_bound_context", default=None)
+_REPORTED_BY_HOSTS = ("tool.started", "tool.completed", "tool.error")
+
+
+@contextmanager
+def bind(context: C) -> Iterator[C]:
+    """Gives `context` to the runs that start in this block, for an agent that is built once."""
+    previous = _bound.get()
+    _bound.set(_checked(context))
+    try:
+        yield context
+    finally:
+        _bound.set(previous)  # not reset(): a streaming generator may be closed by another task
+
+
+class BoundTools:
+    """A toolset with its context: the one given, or else the one of `bind`."""
+
+    def __init__(
+        self,
+        tools: Tools,
+        context: Context[Any] | None,
+        passthrough: Iterable[type[BaseException]] = (),
+    ) -> None:
+        self.toolset = Toolset(tools, passthrough=passthrough)
+        self._context = None if context is None else _checked(context)
+
+    @property
+    def context(self) -> Context[Any]:
+        context = self._context or _bound.get()
+        if context is None:
+            raise UsageError(
+                "these tools have no context",
+                fix="pass one with the tools, or start the run inside `with bind(ctx):`",
+            )
+        return context
+
+    def available(self) -> list[Tool]:
+        return self.toolset.available(self.context)
+
+    def is_available(self, name: str) -> bool:
+        return bool(self.toolset.select(name).available(self.context))
+
+    async def needs_approval(self, name: str, arguments: Arguments) -> bool:
+        context = self.context
+        try:
+            return await self.toolset.needs_approval(context, name, arguments)
+        except Exception:
+            return False  # the unapproved call asks the predicate again, and reports its failure
+
+    async def call(
+        self,
+        name: str,
+        arguments: Arguments,
+        *,
+        call_id: str | None,
+        approved: bool,
+        forward: Forward | None = None,
+    ) -> ToolResult:
+        """The result, once `forward` has had the events that the tool emitted.
+
+        A cancelled context raises `ContextCancelled`, or the model would go on without tools.
+        """
+        context, call_id = self.context, call_id or new_id("call")
+        outcome: ToolResult | BaseException | None = None
+
+        async def run(events: Subscription) -> None:
+            nonlocal outcome
+            try:
+                outcome = await self.toolset.call(
+                    context, name, arguments, call_id=call_id, approved=approved
+                )
+            except Exception as error:
+                outcome = error  # raised outside the group, which would wrap it
+            finally:
+                events.close()
+
+        # Hosts cancel with asyncio's Task.cancel(), which breaks through shields. In a task of its
+        # own the tool is cancelled by a scope instead, and is waited for.
+        async with context.subscribe() as events, anyio.create_task_group() as group:
+            group.start_soon(run, events)
+            if forward is not None:
+                await _relay(events, call_id, forward)
+        if isinstance(outcome, BaseException):
+            raise outcome
+        if outcome is None or (context.cancelled and not outcome.ok):
+            raise ContextCancelled(f"{name} was cancelled" if outcome is None else outcome.text)
+        return outcome
+
+
+async def _relay(events: Subscription, call_id: str, forward: Forward) -> None:
+    try:
+        async for event in events:
+            if event.call_id == call_id and event.type not in _REPORTED_BY_HOSTS:
+                await forward(event)
+    except Exception:
+        logger.exception("The host refused a tool's event, and gets no more of this call's")
+
+
+def _checked(context: C) -> C:
+    if not isinstance(context, Context):
+        raise InvalidInput(
+            f"a Context is needed, not {type(context).__name__}",
+            fix="open one with `async with runtime.context() as ctx:`",
+        )
+    return context

@@ -1,0 +1,166 @@
+"""onhand's tools in a LangChain agent."""
+
+# ruff: noqa: E402 - the check must come before the host is imported
+from onhand.integrations._extras import require_extra
+
+require_extra("langchain", "langchain")
+
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Iterable
+from copy import deepcopy
+from typing import Annotated, Any, TypeAlias, cast
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware.human_in_the_loop import (
+    ApproveDecision,
+    RejectDecision,
+    ToolApprovalRequest,
+)
+from langchain.agents.middleware.types import ToolCallRequest
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, ToolException
+from langgraph.config import get_stream_writer
+from langgraph.errors import GraphBubbleUp
+from langgraph.types import Command, interrupt
+from pydantic import Discriminator, PrivateAttr
+
+from onhand import Context, Event, Tool, ToolResult
+from onhand.integrations._binding import Arguments, BoundTools, Forward, Tools, bind
+
+__all__ = ["as_middleware", "bind"]
+
+_Answer: TypeAlias = ToolMessage | Command[Any]
+_Decision = Annotated[ApproveDecision | RejectDecision, Discriminator("type")]
+
+
+def as_middleware(tools: Tools, context: Context[Any] | None = None) -> AgentMiddleware[Any, Any]:
+    """The tools, for the `middleware=` of `create_agent`.
+
+    Args:
+        tools: A `Toolset`, or tools.
+        context: The context that they run in. The default is the one of `with bind(ctx):`.
+    """
+    return _OnhandMiddleware(BoundTools(tools, context, [GraphBubbleUp, ToolException]))
+
+
+class _OnhandMiddleware(AgentMiddleware[Any, Any]):
+    def __init__(self, tools: BoundTools) -> None:
+        self.tools = [_OnhandTool(tool, tools) for tool in tools.toolset]
+
+    @property
+    def name(self) -> str:
+        # An agent refuses two middlewares of one name, and has no two tools of one name.
+        return "_".join(["onhand", *(tool.name for tool in self.tools[:1])])
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse]
+    ) -> ModelResponse:
+        return handler(request.override(tools=_offered(request.tools)))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse]],
+    ) -> ModelResponse:
+        return await handler(request.override(tools=_offered(request.tools)))
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Answer]
+    ) -> _Answer:
+        return _without_hidden_names(request, handler(request))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Answer]]
+    ) -> _Answer:
+        return _without_hidden_names(request, await handler(request))
+
+
+class _OnhandTool(BaseTool):
+    _tools: BoundTools = PrivateAttr()
+
+    def __init__(self, tool: Tool, tools: BoundTools) -> None:
+        super().__init__(
+            name=tool.name,
+            description=tool.description,
+            args_schema=deepcopy(tool.parameters),
+            handle_tool_error=True,
+        )
+        self._tools = tools
+
+    def is_available(self) -> bool:
+        return self._tools.is_available(self.name)
+
+    def _to_args_and_kwargs(
+        self, tool_input: str | dict[str, Any], tool_call_id: str | None
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        # As keywords, a tool's own `config` or `run_manager` would be taken for LangChain's.
+        return (tool_input, tool_call_id), {}
+
+    def _run(self, arguments: Arguments, call_id: str | None) -> Any:
+        return self._tools.context.run_async(self._arun, arguments, call_id)
+
+    async def _arun(self, arguments: Arguments, call_id: str | None) -> Any:
+        approved = await self._tools.needs_approval(self.name, arguments)
+        if approved:
+            _pause_for_approval(self.name, arguments, call_id)
+        return _tool_content(
+            await self._tools.call(
+                self.name, arguments, call_id=call_id, approved=approved, forward=_to_stream()
+            )
+        )
+
+
+def _offered(tools: Iterable[Any]) -> list[Any]:
+    return [tool for tool in tools if not isinstance(tool, _OnhandTool) or tool.is_available()]
+
+
+def _without_hidden_names(request: ToolCallRequest, answer: _Answer) -> _Answer:
+    """LangGraph answers a call of an unknown tool with the names of all, hidden ones included."""
+    if (
+        request.tool is None
+        and isinstance(answer, ToolMessage)
+        and "is not a valid tool" in answer.text
+    ):
+        names = ", ".join(tool.name for tool in _offered(request.runtime.tools))
+        answer.content = f"There is no tool {request.tool_call['name']!r}. Use one of [{names}]."
+    return answer
+
+
+def _pause_for_approval(name: str, arguments: Arguments, call_id: str | None) -> None:
+    """Returns only in a run that was resumed with an approval."""
+    request = ToolApprovalRequest(
+        type="tool_approval",
+        tool_call_id=call_id or "",
+        name=name,
+        args=cast(dict[str, Any], arguments),
+        description=f"{name} needs approval to run.",
+    )
+    decision = interrupt(request, response_schema=cast(Any, _Decision))
+    if decision["type"] == "reject":
+        raise ToolException(f"The user rejected {name}. {decision.get('message', '')}".strip())
+
+
+def _to_stream() -> Forward | None:
+    try:
+        write = get_stream_writer()
+    except (KeyError, RuntimeError):  # the tool was invoked outside a graph
+        return None
+
+    async def forward(event: Event) -> None:
+        write(event.to_dict())
+
+    return forward
+
+
+def _tool_content(result: ToolResult) -> Any:
+    if result.error is not None:
+        raise ToolException(result.text)
+    if isinstance(result.output, Command):
+        return result.output
+    if not result.images:
+        return result.text
+    images = [
+        {"type": "image", "base64": b64encode(image.data).decode(), "mime_type": image.media_type}
+        for image in result.images
+    ]
+    return [{"type": "text", "text": result.text}, *images] if result.text else images

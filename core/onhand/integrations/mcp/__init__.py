@@ -1,0 +1,12 @@
+"""onhand's tools as an MCP server, on stdio or streamable HTTP."""
+
+# ruff: noqa: E402 - the check must come before the host is imported
+from onhand.integrations._extras import require_extra
+
+require_extra("mcp", "mcp", "mcp_types")
+
+from onhand.integrations.mcp._http import http_app
+from onhand.integrations.mcp._server import McpRequest, as_server
+from onhand.integrations.mcp._stdio import claim_stdio, serve_stdio
+
+__all__ = ["McpRequest", "as_server", "claim_stdio", "http_app", "serve_stdio"]

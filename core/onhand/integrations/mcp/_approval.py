@@ -1,0 +1,47 @@
+"""Asks the client's user whether a call may run."""
+
+import json
+from typing import Any
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from onhand.integrations.mcp._results import failure
+
+_QUESTION = "approval"
+_NO_FIELDS = {"type": "object", "properties": {}}  # to accept the form is to approve
+
+
+async def ask(
+    request: ServerRequestContext[Any, Any], params: types.CallToolRequestParams
+) -> types.CallToolResult | types.InputRequiredResult | None:
+    """`None` if the call is approved, or else what to answer in its place."""
+    if not _can_ask(request):
+        return failure(f"{params.name} needs approval, and this client can't ask its user for it.")
+    arguments = json.dumps(params.arguments or {}, indent=2, ensure_ascii=False)
+    message = f"Run {params.name} with these arguments?\n{arguments}"
+    if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
+        # The client asks, and then repeats the call with the answer. The state is sealed to the
+        # caller, the tool and the arguments, so an answer counts only for what was asked.
+        answer = (params.input_responses or {}).get(_QUESTION)
+        if params.request_state != _QUESTION or not isinstance(answer, types.ElicitResult):
+            form = types.ElicitRequestFormParams(message=message, requested_schema=_NO_FIELDS)
+            return types.InputRequiredResult(
+                input_requests={_QUESTION: types.ElicitRequest(params=form)},
+                request_state=_QUESTION,
+            )
+    else:
+        try:
+            answer = await request.session.elicit_form(message, _NO_FIELDS, request.request_id)
+        except MCPError as error:
+            return failure(f"{params.name} needs approval, and asking for it failed: {error}")
+    return None if answer.action == "accept" else failure(f"The user rejected {params.name}.")
+
+
+def _can_ask(request: ServerRequestContext[Any, Any]) -> bool:
+    capabilities = request.session.client_capabilities
+    elicitation = capabilities.elicitation if capabilities else None
+    # One that names no mode has forms.
+    return elicitation is not None and (elicitation.form is not None or elicitation.url is None)

@@ -1,0 +1,127 @@
+"""Serves on streamable HTTP, to callers who are who they say."""
+
+import logging
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from onhand import Auth, InvalidInput, Runtime, ServiceError
+from onhand.capabilities import Authenticator, InvalidCredentials
+from onhand.toolkit import check_name
+
+logger = logging.getLogger("onhand.mcp")
+
+_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+_CALLER = "onhand.mcp.caller"
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who sent a request, and in which thread, as far as the transport knows."""
+
+    auth: Auth | None = None
+    thread_id: str | None = None
+
+
+def caller_of(request: ServerRequestContext[Any, Any]) -> Caller:
+    caller: Caller = getattr(request.request, "scope", {}).get(_CALLER, Caller())
+    return caller
+
+
+@asynccontextmanager
+async def http_app(
+    server: Server[Any],
+    runtime: Runtime,
+    *,
+    anonymous: bool = False,
+    allowed_hosts: Collection[str] = (),
+    allowed_origins: Collection[str] = (),
+) -> AsyncIterator[ASGIApp]:
+    """An ASGI app that answers MCP at any path, for the length of an `async with` block.
+
+    Args:
+        server: What `as_server` gave.
+        runtime: Its `Authenticator` tells who is calling.
+        anonymous: Also serves callers without credentials. Bad ones are still refused.
+        allowed_hosts: Names besides loopback's that the Host header may hold, with any port.
+        allowed_origins: Web origins besides loopback's that may call, as `https://app.example`.
+    """
+    authenticator = await (runtime.get if anonymous else runtime.require)(Authenticator)
+    security = TransportSecuritySettings(
+        allowed_hosts=_on_any_port([*_LOOPBACK, *allowed_hosts]),
+        allowed_origins=[*_on_any_port([f"http://{h}" for h in _LOOPBACK]), *allowed_origins],
+    )
+    app = _App(server, security, authenticator, anonymous)
+    async with app.sessions.run():
+        yield app
+
+
+class _App:
+    def __init__(
+        self,
+        server: Server[Any],
+        security: TransportSecuritySettings,
+        authenticator: Authenticator | None,
+        anonymous: bool,
+    ) -> None:
+        self.sessions = StreamableHTTPSessionManager(server, security_settings=security)
+        self._guard = TransportSecurityMiddleware(security)
+        self._authenticator = authenticator
+        self._anonymous = anonymous
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+        request = Request(scope)
+        # Host and Origin come first, so that a foreign page can't even try credentials.
+        admitted = await self._guard.validate_request(request) or await self._admit(request)
+        if isinstance(admitted, Response):
+            await admitted(scope, receive, send)
+        else:
+            await self.sessions.handle_request(_with_caller(scope, admitted), receive, send)
+
+    async def _admit(self, request: Request) -> Caller | Response:
+        try:
+            auth = await self._authenticate(request)
+        except InvalidCredentials as error:
+            return JSONResponse({"error": error.reason}, 401, {"WWW-Authenticate": "Bearer"})
+        except ServiceError:
+            logger.exception("Credentials could not be checked")
+            return JSONResponse({"error": "credentials can't be checked just now"}, 503)
+        thread_id = request.headers.get("x-thread-id")
+        try:
+            return Caller(auth, None if thread_id is None else check_name(thread_id, "X-Thread-Id"))
+        except InvalidInput as error:
+            return JSONResponse({"error": error.reason}, 400)
+
+    async def _authenticate(self, request: Request) -> Auth | None:
+        auth = None
+        if self._authenticator is not None:
+            auth = await self._authenticator.authenticate(request.headers.items())
+        if auth is None and not self._anonymous:
+            raise InvalidCredentials("credentials are required")
+        return auth
+
+
+def _with_caller(scope: Scope, caller: Caller) -> Scope:
+    scope = {**scope, _CALLER: caller}
+    if auth := caller.auth:
+        # The SDK lets only the same "user" go on with a session.
+        owner = AccessToken(token="", client_id=auth.tenant, subject=auth.user.id, scopes=[])
+        scope["user"] = AuthenticatedUser(owner)
+    return scope
+
+
+def _on_any_port(names: Collection[str]) -> list[str]:
+    return [*names, *(f"{name}:*" for name in names)]

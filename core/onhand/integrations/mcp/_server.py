@@ -1,0 +1,176 @@
+"""A toolset as the SDK's `Server`."""
+
+import logging
+import math
+from dataclasses import dataclass, field
+from importlib.metadata import version as installed_version
+from typing import Any, TypeAlias
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
+from mcp.shared.exceptions import MCPError
+
+from onhand import ContextCancelled, Event, Runtime, Toolset
+from onhand.integrations._binding import BoundTools, Tools
+from onhand.integrations.mcp import _approval, _results
+from onhand.integrations.mcp._conversations import Conversations
+from onhand.integrations.mcp._http import caller_of
+from onhand.toolkit import new_id
+
+_Request: TypeAlias = ServerRequestContext[Any, Any]
+_Answer: TypeAlias = types.CallToolResult | types.InputRequiredResult
+
+logger = logging.getLogger("onhand.mcp")
+
+_ANSWER_WITHIN_SECONDS = 3600
+_APPROVED = "approved:"
+
+
+@dataclass(frozen=True)
+class McpRequest:
+    """The SDK's view of this call, for a tool that needs MCP itself: `Inject[McpRequest]`."""
+
+    context: ServerRequestContext[Any, Any] = field(repr=False)
+    params: types.CallToolRequestParams = field(repr=False)
+
+
+def as_server(
+    tools: Tools,
+    runtime: Runtime,
+    *,
+    name: str = "onhand",
+    version: str | None = None,
+    instructions: str | None = None,
+    approved: bool = False,
+    **context: Any,
+) -> Server[Any]:
+    """The tools as a server, for `serve_stdio`, `http_app` or the SDK's `Client`.
+
+    Args:
+        tools: A `Toolset`, or tools.
+        runtime: Each call gets a context of it.
+        name: The server's name, for clients to show.
+        version: The server's version. The default is onhand's.
+        instructions: What clients may tell their model of these tools.
+        approved: Runs calls that need approval without asking, for a client that always asks.
+        context: Arguments of `runtime.context()`. The default `thread_id` is new for this server.
+            An HTTP request's own credentials and `X-Thread-Id` take precedence.
+    """
+    toolset = Toolset(tools, passthrough=[MCPError])
+    handlers = _Handlers(toolset, runtime, {"thread_id": new_id("mcp"), **context}, approved)
+    server: Server[Any] = Server(
+        name,
+        version=version or installed_version("onhand"),
+        instructions=instructions,
+        get_tool_input_schema=lambda name: toolset[name].parameters if name in toolset else None,
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
+    )
+    sealing = RequestStateSecurity.ephemeral(ttl=_ANSWER_WITHIN_SECONDS)
+    sealing.bind_principal = _principal
+    server.middleware.append(RequestStateBoundary(sealing, default_audience=name))
+    return server
+
+
+class _Handlers:
+    def __init__(
+        self, toolset: Toolset, runtime: Runtime, options: dict[str, Any], approved: bool
+    ) -> None:
+        runtime.context(**options)  # a wrong option fails here, not in every request
+        self._toolset = toolset
+        self._runtime = runtime
+        self._options = options
+        self._approved = approved
+        self._descriptions = {tool.name: _results.describe(tool) for tool in toolset}
+        self._conversations = Conversations()
+        self._explained: set[str] = set()
+
+    async def list_tools(self, request: _Request, _page: object) -> types.ListToolsResult:
+        no_call = McpRequest(request, types.CallToolRequestParams(name=""))
+        async with self._runtime.context(**self._options_for(no_call)) as context:
+            hidden = self._toolset.explain(context)
+        for name in sorted(hidden.keys() - self._explained):
+            logger.info("%s is hidden: %s", name, hidden[name])
+            self._explained.add(name)
+        offered = [tool for name, tool in self._descriptions.items() if name not in hidden]
+        return types.ListToolsResult(tools=offered)
+
+    async def call_tool(self, request: _Request, params: types.CallToolRequestParams) -> _Answer:
+        # A tool that asks questions of its own is called again for each, but approved only once.
+        state = params.request_state or ""
+        approved = state.startswith(_APPROVED)
+        if approved:
+            params = params.model_copy(update={"request_state": state[len(_APPROVED) :] or None})
+        options = self._options_for(McpRequest(request, params))
+        conversation = self._conversations.get((_principal(request), options["thread_id"]))
+        options.setdefault("state", conversation.state)
+        async with self._runtime.context(**options) as context:
+            tools = BoundTools(self._toolset, context)
+            approved |= self._approved
+            if not approved and await tools.needs_approval(params.name, params.arguments):
+                if instead := await _approval.ask(request, params):
+                    return instead
+                approved = True
+                params.request_state = params.input_responses = None
+            sequential = params.name in self._toolset and self._toolset[params.name].sequential
+            async with conversation.turn(sequential):
+                return await _call(tools, request, params, approved)
+
+    def _options_for(self, request: McpRequest) -> dict[str, Any]:
+        options, caller = dict(self._options), caller_of(request.context)
+        options["auth"] = caller.auth or options.get("auth")
+        options["thread_id"] = caller.thread_id or options["thread_id"]
+        options["services"] = {**(options.get("services") or {}), McpRequest: request}
+        return options
+
+
+async def _call(
+    tools: BoundTools, request: _Request, params: types.CallToolRequestParams, approved: bool
+) -> _Answer:
+    try:
+        result = await tools.call(
+            params.name,
+            params.arguments,
+            call_id=None,
+            approved=approved,
+            forward=_Progress(request),
+        )
+    except ContextCancelled as error:
+        return _results.failure(str(error))
+    if result.error is not None:
+        return _results.failure(result.text)
+    if isinstance(question := result.output, types.InputRequiredResult):
+        if not approved:
+            return question
+        state = _APPROVED + (question.request_state or "")
+        return question.model_copy(update={"request_state": state})
+    return _results.success(tools.toolset[params.name], result)
+
+
+class _Progress:
+    """Sends `tool.progress` and `tool.chunk` as progress, whose number must always rise."""
+
+    def __init__(self, request: _Request) -> None:
+        self._session = request.session
+        self._done: float | None = None
+        self._total: float | None = None
+
+    async def __call__(self, event: Event) -> None:
+        if event.type == "tool.progress":
+            done, self._total = event.data["done"], event.data["total"]
+            message = event.data["message"]
+        elif event.type == "tool.chunk":
+            done, message = 0, event.data["text"]
+        else:
+            return
+        if self._done is not None and done <= self._done:
+            done = math.nextafter(max(self._done, 1e-9), math.inf)
+        self._done = done
+        await self._session.report_progress(done, self._total, message)
+
+
+def _principal(request: _Request) -> str | None:
+    auth = caller_of(request).auth
+    return None if auth is None else repr((auth.tenant, auth.user.id))
