@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import BinaryIO, TypeVar
 
-import anyio
 from anyio import to_thread
 
 from onhand import InvalidInput, Runtime, ServiceError, StorageError, TenantScoped
@@ -29,7 +28,6 @@ from onhand_plugins.database.archive_format import (
 )
 from onhand_plugins.database.archive_tables import (
     Tally,
-    check_empty,
     check_not_newer,
     export_tables,
     import_tables,
@@ -88,21 +86,13 @@ class JsonLinesArchive(Archive):
             await self._start_services(importing=True)
             own, external = self._destinations(sections, database)
             if not replace:
-                await database.read(lambda db: check_empty(db, [schema for schema, _ in own]))
                 for backend, _ in external:
                     await archive_external.check_empty(backend)
+            # The database goes first, because if it refuses, nothing has changed anywhere.
             load = partial(import_tables, sections=own, tally=tally, replace_data=replace)
-            touched = []
-            try:
-                for backend, section in external:
-                    touched.append(backend)
-                    await archive_external.import_rows(backend, section, tally)
-                await database.write(load, lock="onhand.migrations")
-            except BaseException:
-                with anyio.move_on_after(self._runtime.settings.stop_timeout, shield=True):
-                    for backend in touched:  # they have no transaction to roll back
-                        await backend.clear()
-                raise
+            await database.write(load, lock="onhand.migrations")
+            for backend, section in external:
+                await archive_external.import_rows(backend, section, tally)
             return tally.by_schema()
 
     async def _start_services(self, *, importing: bool) -> None:

@@ -5,8 +5,9 @@ from typing import Any
 
 from anyio import to_thread
 
-from onhand import InvalidInput
+from onhand import InvalidInput, StorageError
 from onhand.capabilities import ExternalTables
+from onhand.toolkit import summarize
 from onhand_plugins.database.archive_format import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -69,6 +70,19 @@ async def export_rows(backend: ExternalTables, writer: ExportWriter, tally: Tall
 
 
 async def import_rows(
+    backend: ExternalTables, section: Sequence[ExportedTable], tally: Tally
+) -> None:
+    """Makes the backend hold what the export does. It has no transaction to undo a failure."""
+    try:
+        await _replace_rows(backend, section, tally)
+    except Exception as error:
+        raise StorageError(
+            f"the import stopped partway through the {backend.name} data: {summarize(error)}",
+            fix="run it again with --replace",
+        ) from error
+
+
+async def _replace_rows(
     backend: ExternalTables, section: Sequence[ExportedTable], tally: Tally
 ) -> None:
     await backend.clear()

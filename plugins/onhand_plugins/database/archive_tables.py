@@ -1,6 +1,6 @@
 """Copies rows between the database's tables and an export, in one transaction."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -82,12 +82,6 @@ def _export_table(
     tally.report(heading)
 
 
-def check_empty(db: Connection, schemas: Iterable[Schema]) -> None:
-    for schema in schemas:
-        if any(catalog.has_rows(db, table) for table in schema.tables):
-            raise already_holds_data(schema.name)
-
-
 def import_tables(
     db: Connection,
     sections: Sequence[tuple[Schema, Sequence[ExportedTable]]],
@@ -103,8 +97,9 @@ def import_tables(
     elif names:
         db.execute("SET CONSTRAINTS ALL DEFERRED")
         db.execute(f"LOCK TABLE {quote(*names)} IN EXCLUSIVE MODE")
-    if not replace_data:
-        check_empty(db, [schema for schema, _ in sections])
+    for schema, _ in sections:
+        if not replace_data and any(catalog.has_rows(db, table) for table in schema.tables):
+            raise already_holds_data(schema.name)
     for schema, tables in sections:
         _import_schema(db, schema, tables, tally)
 

@@ -94,7 +94,8 @@ class PostgresConnection(Connection):
 
     def _run(self, sql: str, parameters: Sequence[object]) -> None:
         self._before_statement()
-        self._cursor.execute(_translate(sql), parameters)
+        # Preparing refuses several statements in one, as SQLite does.
+        self._cursor.execute(_translate(sql), parameters, prepare=";" in sql or None)
         self.answered += 1
 
     def _before_statement(self) -> None:

@@ -22,13 +22,14 @@ MAX_GROUP = 256  # so that a flood of writes can't keep other processes out for 
 
 
 class _Write:
-    __slots__ = ("answered", "error", "function", "result", "wanted")
+    __slots__ = ("answered", "channels", "error", "function", "result", "wanted")
 
     def __init__(self, function: Callable[[Connection], Any]) -> None:
         self.function = function
         self.answered = anyio.Event()
         self.wanted = True
         self.result: Any = None
+        self.channels: set[str] = set()
         self.error: BaseException | None = None
 
 
@@ -79,9 +80,8 @@ class Writer:
         while len(taken) < MAX_GROUP and not self._waiting.empty():
             taken.append(self._waiting.get())
         if group := [write for write in taken if write is not None]:
-            self._connection.channels = set()
             self._commit(group)
-            self._loop.call_soon(self._answer, group, self._connection.channels)
+            self._loop.call_soon(self._answer, group)
         return taken[-1] is not None
 
     def _commit(self, group: list[_Write]) -> None:
@@ -106,6 +106,7 @@ class Writer:
         raw = self._connection.raw
         raw.execute("SAVEPOINT one_write")
         write.error = None
+        self._connection.channels = write.channels
         try:
             write.result = call(write.function, self._connection)
         except BaseException as error:
@@ -115,7 +116,8 @@ class Writer:
             raw.execute("ROLLBACK TO one_write")
         raw.execute("RELEASE one_write")
 
-    def _answer(self, group: list[_Write], channels: set[str]) -> None:
+    def _answer(self, group: list[_Write]) -> None:
         for write in group:
             write.answered.set()
-        self._watchers.wake(channels)
+            if write.error is None:
+                self._watchers.wake(write.channels)

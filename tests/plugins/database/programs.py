@@ -83,15 +83,14 @@ async def fill_the_disk(settings):
     outcomes["first start"] = await _try_to_write(settings)
     ballast.unlink()
     async with opened(settings, ITEMS) as database:
-        async with anyio.create_task_group() as tasks:
-            for label, size in (("before", 0), ("huge", 20_000_000), ("beside", 0)):
-                tasks.start_soon(write, database, label, size)
-    async with opened(settings, ITEMS) as database:
+        await write(database, "before", 0)
         fill()
         await write(database, "when full", 100_000)
         outcomes["read when full"] = await names(database)
         ballast.unlink()
-        await write(database, "after", 0)
+        async with anyio.create_task_group() as tasks:
+            for label, size in (("after", 0), ("huge", 20_000_000), ("beside", 0)):
+                tasks.start_soon(write, database, label, size)
     async with opened(settings) as database:
         outcomes["stored"] = await names(database)
         outcomes["integrity"] = await database.read(lambda db: db.value("PRAGMA integrity_check"))

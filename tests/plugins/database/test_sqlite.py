@@ -173,6 +173,6 @@ def test_a_full_disk_refuses_only_what_does_not_fit_and_loses_nothing(tmp_path):
     [outcomes] = run_together([*small_disk, "--die-with-parent", *command])
     for refused in ("first start", "huge", "when full"):
         assert "disk is full" in outcomes[refused] or "disk may be full" in outcomes[refused]
-    assert outcomes["read when full"] == ["before", "beside"]
-    assert outcomes["stored"] == ["before", "beside", "after"]
+    assert outcomes["read when full"] == ["before"]
+    assert outcomes["stored"] == ["before", "after", "beside"]
     assert outcomes["integrity"] == "ok"
