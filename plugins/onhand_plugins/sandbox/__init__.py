@@ -69,17 +69,13 @@ async def processes(settings: SandboxSettings, core: CoreSettings) -> AsyncItera
     describe=confinement,
 )
 def in_bubblewrap(workspace: Workspace, processes: Processes, ctx: Context) -> Sandbox:
-    from onhand_plugins.sandbox.bubblewrap import Bubblewrap
-
-    return processes.supervisor.over_workspace(workspace, ctx.tenant, Bubblewrap)
+    return processes.supervisor.over_workspace(workspace, ctx.tenant, confined=True)
 
 
 @provides(Sandbox, name="unconfined", scope="context", priority=None)
-def unconfined(workspace: Workspace, processes: Processes, ctx: Context) -> Sandbox:
+def on_the_host(workspace: Workspace, processes: Processes, ctx: Context) -> Sandbox:
     """Confines nothing: commands have your files, your network and your rights."""
-    from onhand_plugins.sandbox.unconfined import Unconfined
-
-    return processes.supervisor.over_workspace(workspace, ctx.tenant, Unconfined)
+    return processes.supervisor.over_workspace(workspace, ctx.tenant, confined=False)
 
 
 @provides(
@@ -90,7 +86,7 @@ def unconfined(workspace: Workspace, processes: Processes, ctx: Context) -> Sand
     lazy=True,
     describe=confinement,
 )
-def disposable(processes: Processes, core: CoreSettings) -> Sandboxes:
+def disposable_in_bubblewrap(processes: Processes, core: CoreSettings) -> Sandboxes:
     from onhand_plugins.sandbox.sandboxes import LocalSandboxes
 
     return LocalSandboxes(processes.supervisor, core.data_dir / "sandbox" / "snapshots")
@@ -98,4 +94,4 @@ def disposable(processes: Processes, core: CoreSettings) -> Sandboxes:
 
 @hookimpl
 def onhand_providers() -> list[Provider]:
-    return [processes, in_bubblewrap, unconfined, disposable]
+    return [processes, in_bubblewrap, on_the_host, disposable_in_bubblewrap]

@@ -27,13 +27,12 @@ UNATTENDED = {
 
 
 class Launcher(ABC):
-    """Starts commands over `folder`. `scratch` is its own, for what must last between them."""
+    """Starts commands over `folder`."""
 
     confined: ClassVar[bool]
 
-    def __init__(self, folder: Path, scratch: Path, settings: SandboxSettings) -> None:
+    def __init__(self, folder: Path, settings: SandboxSettings) -> None:
         self.folder = folder
-        self.scratch = scratch
         self.settings = settings
         self.network = Network()
 
@@ -66,6 +65,8 @@ class Launcher(ABC):
 
     def working_folder(self, cwd: str, top: Path) -> Path:
         """Where `cwd` is for a command that sees the folder at `top`."""
+        if cwd == ".":
+            return top
         relative = within(self.folder, top, cwd)
         if not os.path.isdir(self.folder / relative):  # noqa: PTH112 - Path's can raise
             raise NotFound(f"cwd {cwd!r} is not a folder")

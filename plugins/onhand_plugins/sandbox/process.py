@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -39,7 +39,7 @@ class Process(ABC):
         with as_file(command.stdin) as stdin:
             self._popen = subprocess.Popen(
                 argv,
-                stdin=stdin,
+                stdin=stdin if command.stdin else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT if command.merge_stderr else subprocess.PIPE,
                 env=env,
@@ -112,10 +112,13 @@ class Process(ABC):
 @contextmanager
 def as_file(data: bytes) -> Iterator[IO[bytes]]:
     """A nameless file to read `data` from. Unlike a pipe, it needs nobody to feed it."""
-    with tempfile.TemporaryFile() if data else Path(os.devnull).open("rb") as file:
-        if data:
-            file.write(data)
-            file.seek(0)
+    with ExitStack() as opened:
+        if hasattr(os, "memfd_create"):
+            file = opened.enter_context(os.fdopen(os.memfd_create("onhand"), "r+b"))
+        else:
+            file = opened.enter_context(tempfile.TemporaryFile())
+        file.write(data)
+        file.seek(0)
         yield file
 
 

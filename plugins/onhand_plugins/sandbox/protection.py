@@ -80,7 +80,11 @@ def _with_repositories(top: Path, paths: set[Path]) -> set[Path]:
 
 
 def _outermost(paths: set[Path]) -> set[Path]:
-    return {path for path in paths if paths.isdisjoint(path.parents)}
+    found: list[Path] = []
+    for path in sorted(paths, key=lambda path: path.parts):  # each right after those above it
+        if not found or path.parts[: len(found[-1].parts)] != found[-1].parts:
+            found.append(path)
+    return set(found)
 
 
 def _to_provide(top: Path, paths: set[Path]) -> list[Path]:

@@ -10,7 +10,7 @@ import anyio
 from onhand import LimitExceeded, NotFound
 from onhand.capabilities import DisposableSandbox, Sandboxes, SandboxInfo, SandboxSnapshot
 from onhand.toolkit import Page, tenant_column
-from onhand_plugins.sandbox.disposable_sandbox import LocalDisposable
+from onhand_plugins.sandbox.disposable import LocalDisposable
 from onhand_plugins.sandbox.runner import oldest_first
 from onhand_plugins.sandbox.snapshots import Snapshots
 from onhand_plugins.sandbox.supervisor import Supervisor

@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -13,17 +14,23 @@ from anyio.abc import TaskGroup
 
 from onhand import ServiceError, Unavailable, UsageError
 from onhand.capabilities import Sandbox, Workspace
+from onhand_plugins.sandbox.bubblewrap import Bubblewrap
+from onhand_plugins.sandbox.etc import prepare_etc
 from onhand_plugins.sandbox.launcher import Launcher
 from onhand_plugins.sandbox.process import run_helper
 from onhand_plugins.sandbox.runner import LocalSandbox, Runner
 from onhand_plugins.sandbox.settings import SandboxSettings
+from onhand_plugins.sandbox.unconfined import Unconfined
 
 logger = logging.getLogger("onhand")
 
 
 class Supervisor:
-    def __init__(self, scratch: Path, settings: SandboxSettings, tasks: TaskGroup) -> None:
+    def __init__(
+        self, scratch: Path, settings: SandboxSettings, etc: list[str], tasks: TaskGroup
+    ) -> None:
         self.settings = settings
+        self._etc = etc
         self.runners: set[Runner] = set()
         self._scratch = scratch
         self._tasks = tasks
@@ -31,16 +38,23 @@ class Supervisor:
         self._closed = False
 
     def over_workspace(
-        self, workspace: Workspace, tenant: str | None, kind: type[Launcher]
+        self, workspace: Workspace, tenant: str | None, *, confined: bool
     ) -> Sandbox:
         """The sandbox that this tenant's contexts share for the workspace's folder."""
         folder = workspace.folder
         if folder is None:
             raise Unavailable("the workspace's files are not on this machine")
         if (tenant, folder) not in self._of_workspaces:
-            launcher = kind(folder, self.new_folder(), self.settings)
+            launcher = (
+                self.bubblewrap(folder, self.new_folder())
+                if confined
+                else Unconfined(folder, self.settings)
+            )
             self._of_workspaces[tenant, folder] = self.new_runner(launcher)
         return LocalSandbox(self._of_workspaces[tenant, folder], workspace.read_only_paths)
+
+    def bubblewrap(self, folder: Path, scratch: Path, top: Path | None = None) -> Bubblewrap:
+        return Bubblewrap(folder, scratch, self.settings, self._etc, top)
 
     def new_folder(self) -> Path:
         """A folder that lasts until the runtime closes, at most."""
@@ -66,7 +80,10 @@ async def open_supervisor(home: Path, settings: SandboxSettings) -> AsyncIterato
     with _locked_folder(home) as scratch:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_remove_abandoned, home)
-            supervisor = Supervisor(scratch, settings, tasks)
+            prepare = partial(prepare_etc, scratch / "etc", network=settings.network)
+            supervisor = Supervisor(
+                scratch, settings, await anyio.to_thread.run_sync(prepare), tasks
+            )
             try:
                 yield supervisor
             finally:

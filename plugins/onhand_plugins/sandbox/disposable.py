@@ -15,7 +15,6 @@ from onhand import Conflict, InvalidInput, LimitExceeded, NotFound, ServiceError
 from onhand.capabilities import DisposableSandbox, SandboxInfo, SandboxSnapshot
 from onhand.toolkit import check_name, new_id
 from onhand_plugins.sandbox.beneath import open_beneath
-from onhand_plugins.sandbox.bubblewrap import Bubblewrap
 from onhand_plugins.sandbox.launcher import within
 from onhand_plugins.sandbox.namespace import Namespace
 from onhand_plugins.sandbox.runner import LocalSandbox
@@ -41,7 +40,7 @@ class LocalDisposable(LocalSandbox, DisposableSandbox):
         self._scratch = supervisor.new_folder()
         self.folder = self._scratch / "files"
         self.folder.mkdir()
-        launcher = Bubblewrap(self.folder, self._scratch, supervisor.settings, TOP)
+        launcher = supervisor.bubblewrap(self.folder, self._scratch, TOP)
         super().__init__(supervisor.new_runner(launcher))
         self._supervisor = supervisor
         self._snapshots = snapshots

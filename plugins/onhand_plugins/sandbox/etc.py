@@ -1,0 +1,50 @@
+"""The sandbox's `/etc`: only what programs need, since the rest may hold secrets.
+
+It is a copy made once for a runtime, because every mount adds to the cost of every command.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+HOST = Path("/etc")
+HOME = "/tmp/.home"
+
+COPIED = (
+    *("alternatives", "fonts", "java*", "ld.so.cache", "localtime", "mime.types", "os-release"),
+    *("protocols", "services", "ssl/openssl.cnf"),
+)
+# These change while a program runs, so they are mounted.
+FOR_NETWORK = (
+    *("ca-certificates", "crypto-policies", "hosts", "pki/ca-trust", "pki/tls/certs"),
+    *("pki/tls/cert.pem", "resolv.conf", "ssl/cert.pem", "ssl/certs"),
+)
+
+
+def prepare_etc(etc: Path, *, network: bool) -> list[str]:
+    """bwrap's arguments for `/etc`, which this makes as the folder `etc`."""
+    etc.mkdir()
+    user, group = os.getuid(), os.getgid()
+    (etc / "passwd").write_text(f"sandbox:x:{user}:{group}::{HOME}:/bin/sh\n")
+    (etc / "group").write_text(f"sandbox:x:{group}:\n")
+    (etc / "hosts").write_text("127.0.0.1 localhost sandbox\n::1 localhost\n")
+    for source in (path for pattern in COPIED for path in HOST.glob(pattern)):
+        with suppress(OSError):  # what we can't read, commands couldn't either
+            if source.is_dir():
+                shutil.copytree(source, _place(etc, source), symlinks=True)
+            else:
+                shutil.copy(source, _place(etc, source))
+    arguments = ["--ro-bind", str(etc), "/etc"]
+    for source in (HOST / name for name in FOR_NETWORK if network):
+        if source.exists():
+            mount_point = _place(etc, source)
+            (mount_point.mkdir if source.is_dir() else mount_point.touch)()
+            arguments += ["--ro-bind-try", str(source), str(source)]
+    return arguments
+
+
+def _place(etc: Path, source: Path) -> Path:
+    place = etc / source.relative_to(HOST)
+    place.parent.mkdir(parents=True, exist_ok=True)
+    return place
