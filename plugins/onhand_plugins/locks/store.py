@@ -10,7 +10,8 @@ SCHEMA = Schema(
     tables=["onhand_locks"],
     migrations=[
         [
-            # A released lock keeps its row, and with it its last token.
+            # A released lock keeps its row, and with it its last token. The row with no name
+            # holds the highest token of those that were swept away.
             """CREATE TABLE onhand_locks (
                 tenant {text} NOT NULL, name {text} NOT NULL, token {integer} NOT NULL,
                 holder {text} NOT NULL, expires_at {real} NOT NULL,
@@ -20,7 +21,7 @@ SCHEMA = Schema(
     ],
 )
 
-FORGET_AFTER = 7 * 24 * 3600
+FORGET_AFTER = 3600
 SWEEP_BATCH = 500
 
 NAMED = "tenant = ? AND name = ?"
@@ -30,10 +31,14 @@ UNRESERVED = (
     "(onhand_locks.reserved_by IS NULL OR onhand_locks.reserved_by = ?"
     " OR onhand_locks.reserved_until <= {now})"
 )
-# Tokens follow the clock, so that they go on increasing after a lock's row has been swept away.
+# Tokens also follow the clock, so that they go on increasing after an old backup is restored.
+FRESH_TOKEN = (
+    "(SELECT MAX(token) FROM (SELECT CAST({now} * 1000000 AS {integer}) AS token"
+    " UNION ALL SELECT token + 1 FROM onhand_locks WHERE tenant = '' AND name = '') AS candidates)"
+)
 ACQUIRE = (
     "INSERT INTO onhand_locks (tenant, name, holder, expires_at, token)"
-    " VALUES (?, ?, ?, {now} + ?, CAST({now} * 1000000 AS {integer}))"
+    f" VALUES (?, ?, ?, {{now}} + ?, {FRESH_TOKEN})"
     " ON CONFLICT (tenant, name) DO UPDATE SET holder = excluded.holder,"
     " expires_at = excluded.expires_at, reserved_by = NULL, reserved_until = NULL,"
     " token = CASE WHEN excluded.token > onhand_locks.token"
@@ -48,6 +53,16 @@ RESERVE = (
 )
 IS_TAKEN = (
     f"SELECT 1 FROM onhand_locks WHERE {NAMED} AND (expires_at > {{now}} OR NOT {UNRESERVED})"
+)
+FORGET = (
+    "DELETE FROM onhand_locks WHERE (tenant, name) IN (SELECT tenant, name FROM onhand_locks"
+    f" WHERE name <> '' AND expires_at <= {{now}} AND token < ({{now}} - {FORGET_AFTER}) * 1000000"
+    f" LIMIT {SWEEP_BATCH} {{skip_locked}}) RETURNING token"
+)
+RAISE_FLOOR = (
+    "INSERT INTO onhand_locks (tenant, name, holder, expires_at, token) VALUES ('', '', '', 0, ?)"
+    " ON CONFLICT (tenant, name) DO UPDATE SET token = excluded.token"
+    " WHERE excluded.token > onhand_locks.token"
 )
 
 
@@ -99,13 +114,14 @@ class DatabaseLocks(Locks):
                     await watcher.wait()
 
     async def sweep(self) -> None:
-        """Forgets every tenant's free locks whose last token the clock has long passed."""
-        stale = f"expires_at <= {{now}} AND token < ({{now}} - {FORGET_AFTER}) * 1000000"
-        sql = (
-            "DELETE FROM onhand_locks WHERE (tenant, name) IN (SELECT tenant, name"
-            f" FROM onhand_locks WHERE {stale} LIMIT {SWEEP_BATCH} {{skip_locked}})"
-        )
-        while await self._database.write(lambda db: db.execute(sql), quick=True):
+        """Forgets every tenant's locks that are free and were not taken lately."""
+
+        def forget_some(db: Connection) -> bool:
+            if tokens := [token for (token,) in db.all(FORGET)]:
+                db.execute(RAISE_FLOOR, max(tokens))
+            return bool(tokens)
+
+        while await self._database.write(forget_some):
             pass
 
     def _channel(self, name: str) -> str:

@@ -1,0 +1,74 @@
+"""The `redis` plugin: `KeyValue`, `Locks` and `Streams` on the server that `redis.url` names."""
+
+from collections.abc import AsyncIterator
+from importlib.util import find_spec
+
+from onhand import CoreSettings, Misconfigured, Provider, Unavailable, hookimpl, provides
+from onhand.capabilities import Archive, KeyValue, Locks, Streams
+from onhand.toolkit import every
+from onhand_plugins.redis.settings import RedisSettings
+
+PRIORITY = -50  # above the providers on the database, and below any of another package
+
+
+def configured(settings: RedisSettings) -> None:
+    if settings.url is None:
+        raise Unavailable("redis.url is not set", fix="set ONHAND_REDIS__URL")
+    settings.driver_url()
+    if find_spec("redis") is None:
+        raise Misconfigured(
+            "redis.url is set, but the redis package is missing", fix='pip install ".[redis]"'
+        )
+
+
+def address(settings: RedisSettings) -> str:
+    return settings.address()
+
+
+@provides(KeyValue, name="redis", priority=PRIORITY, when=configured, describe=address)
+async def kv_on_redis(
+    settings: RedisSettings, core: CoreSettings, archive: Archive | None = None
+) -> AsyncIterator[KeyValue]:
+    from onhand_plugins.redis.kv import RedisKeyValue
+    from onhand_plugins.redis.server import connect
+    from onhand_plugins.redis.tables import KvTables
+
+    async with connect(settings, core.project, "kv") as server:
+        if archive is not None:
+            archive.include(KvTables(server))
+        async with every(settings.sweep_interval, server.sweep):
+            yield RedisKeyValue(server)
+
+
+@provides(Locks, name="redis", priority=PRIORITY, when=configured, describe=address)
+async def locks_on_redis(
+    settings: RedisSettings, core: CoreSettings, archive: Archive | None = None
+) -> AsyncIterator[Locks]:
+    from onhand_plugins.redis.locks import RedisLocks
+    from onhand_plugins.redis.server import connect
+    from onhand_plugins.redis.tables import LockTables
+
+    async with connect(settings, core.project, "locks") as server:
+        if archive is not None:
+            archive.include(LockTables(server))
+        yield RedisLocks(server)
+
+
+@provides(Streams, name="redis", priority=PRIORITY, when=configured, describe=address)
+async def streams_on_redis(
+    settings: RedisSettings, core: CoreSettings, archive: Archive | None = None
+) -> AsyncIterator[Streams]:
+    from onhand_plugins.redis.server import connect
+    from onhand_plugins.redis.streams import RedisStreams
+    from onhand_plugins.redis.tables import StreamTables
+
+    async with connect(settings, core.project, "streams") as server:
+        if archive is not None:
+            archive.include(StreamTables(server))
+        async with every(settings.sweep_interval, server.sweep):
+            yield RedisStreams(server)
+
+
+@hookimpl
+def onhand_providers() -> list[Provider]:
+    return [kv_on_redis, locks_on_redis, streams_on_redis]

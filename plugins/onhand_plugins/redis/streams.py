@@ -1,0 +1,114 @@
+"""`Streams` on Redis Streams. scripts/streams.lua describes the keys."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+from onhand.capabilities import StreamInfo, StreamRecord, Streams, StreamSpec, StreamState
+from onhand.toolkit import decode_json, encode_json, from_timestamp, prefix_end, tenant_column
+from onhand_plugins.redis.server import Argument, OnRedis, Server, optional, optional_float
+
+
+class StreamRow(NamedTuple):
+    """A stream's hash, in the order of the script's FIELDS. The names are the SQL table's."""
+
+    id: str
+    tenant: str
+    namespace: str
+    kind: Any
+    content_type: str
+    compressed: int
+    state: Any
+    reason: str | None
+    size: int
+    created_micros: int
+    expires_at: float | None
+    lease_until: float | None
+    metadata: str
+
+    @classmethod
+    def parse(cls, fields: Sequence[bytes]) -> Self:
+        id, tenant, namespace, kind, content_type = (field.decode() for field in fields[:5])
+        compressed, state, reason, size, created, expires, lease, metadata = fields[5:]
+        # The script gives no reason when it finds that a lease has run out.
+        why = (reason.decode() or StreamInfo.WRITER_DIED) if state == b"aborted" else None
+        return cls(
+            *(id, tenant, namespace, kind, content_type, int(compressed), state.decode(), why),
+            *(int(size), int(created), optional_float(expires), optional_float(lease)),
+            metadata.decode(),
+        )
+
+    def info(self) -> StreamInfo:
+        return StreamInfo(
+            *(self.id, self.namespace, self.kind, self.content_type, decode_json(self.metadata)),
+            *(bool(self.compressed), self.state, self.reason, self.size),
+            *(from_timestamp(self.created_micros / 1e6), from_timestamp(self.expires_at)),
+        )
+
+
+class RedisStreams(Streams, OnRedis):
+    """One tenant's view of the streams."""
+
+    def __init__(self, server: Server, tenant: str | None = None) -> None:
+        self._server = server
+        self._tenant = tenant_column(tenant)
+
+    def for_tenant(self, tenant: str | None) -> Self:
+        return type(self)(self._server, tenant)
+
+    async def insert_stream(self, spec: StreamSpec, ttl: float | None) -> StreamInfo:
+        names = (spec.id, spec.namespace, spec.kind, spec.content_type)
+        options = (int(spec.compressed), encode_json(spec.metadata), optional(ttl))
+        return StreamRow.parse(await self._run("create", *names, *options)).info()
+
+    async def fetch_stream(self, id: str) -> StreamInfo | None:
+        fields = await self._run("fetch", id)
+        return None if fields is None else StreamRow.parse(fields).info()
+
+    async def wait_for_stream(self, id: str, size: int) -> StreamInfo | None:
+        info = None
+
+        async def has_changed() -> bool:
+            nonlocal info
+            info = await self.fetch_stream(id)
+            return info is None or info.state != "open" or info.size > size
+
+        await self._server.notifications.wait_until(id, has_changed)
+        return info
+
+    async def append_records(self, id: str, records: Sequence[StreamRecord]) -> int | None:
+        fields: list[Argument] = []
+        for record in records:
+            fields += record.size, record.data
+        size: int | None = await self._run("append", id, *fields)
+        return size
+
+    async def fetch_records(
+        self, id: str, after: int, until: int, limit: int
+    ) -> Sequence[tuple[int, StreamRecord]]:
+        return [
+            (int(entry_id.removesuffix(b"-0")), StreamRecord(int(size), data))
+            for entry_id, (_, size, _, data) in await self._run("read", id, after + 1, until, limit)
+        ]
+
+    async def renew_writer(self, id: str, lease: float) -> bool:
+        return bool(await self._run("renew", id, lease))
+
+    async def end_stream(self, id: str, state: StreamState, reason: str | None) -> bool:
+        return bool(await self._run("finish", id, state, optional(reason)))
+
+    async def scan_streams(
+        self, namespace: str | None, before: tuple[int, str] | None, limit: int
+    ) -> Sequence[StreamInfo]:
+        space = f"{self._tenant}\0{namespace or ''}\0"
+        start = prefix_end(space) if before is None else f"{space}{before[0]:018}\0{before[1]}"
+        rows = await self._server.collect("list", f"({start}", f"[{space}", limit)
+        return [StreamRow.parse(row[1:]).info() for row in rows]
+
+    async def drop_stream(self, id: str) -> bool:
+        return bool(await self._run("delete", id))
+
+    async def sweep(self) -> int:
+        return await self._server.sweep()
+
+    async def _run(self, operation: str, *arguments: Argument) -> Any:
+        return await self._server.run(operation, self._tenant, *arguments)

@@ -1,0 +1,115 @@
+"""The data on Redis as the rows of the database's tables, so that exports move between the two."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from onhand.capabilities import ExternalTables
+from onhand_plugins.redis.kv import record_of
+from onhand_plugins.redis.server import PAGE, Server, optional
+from onhand_plugins.redis.streams import RedisStreams, StreamRow
+
+Row = tuple[Any, ...]
+
+FETCH_BYTES = 4 * 1024 * 1024
+
+
+class _Tables(ExternalTables):
+    version = 1
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    async def clear(self) -> None:
+        await self._server.clear()
+
+    async def _load(self, operation: str, rows: Sequence[Row]) -> None:
+        for start in range(0, len(rows), PAGE):  # Lua takes only so many arguments
+            fields = [optional(field) for row in rows[start : start + PAGE] for field in row]
+            await self._server.run(operation, *fields)
+
+
+class KvTables(_Tables):
+    name = "kv"
+    tables = {  # noqa: RUF012 - never changed
+        "onhand_kv": (
+            *("tenant", "namespace", "key", "value", "is_json"),
+            *("version", "updated_at", "expires_at"),
+        ),
+        "onhand_kv_namespaces": ("tenant", "namespace", "default_ttl"),
+    }
+
+    async def export_rows(self, table: str) -> AsyncIterator[Row]:
+        wants_keys = table == "onhand_kv"
+        async for path, *fields in self._server.walk("export" if wants_keys else "list", "-", "+"):
+            tenant, namespace, key = path.decode().split("\0")
+            if key and wants_keys:
+                (data, is_json), *rest = record_of(fields)
+                yield tenant, namespace, key, data, int(is_json), *rest
+            elif not (key or wants_keys) and (ttl := await self._server.run("default_ttl", path)):
+                yield tenant, namespace, float(ttl)
+
+    async def import_rows(self, table: str, rows: Sequence[Row]) -> None:
+        if table == "onhand_kv":
+            await self._load("import", [("\0".join(row[:3]), *row[3:]) for row in rows])
+        else:
+            for tenant, namespace, ttl in rows:
+                await self._server.run("set_default_ttl", f"{tenant}\0{namespace}\0", ttl)
+
+
+class LockTables(_Tables):
+    """Only the highest token moves: it is the row with no name, which all later ones exceed."""
+
+    name = "locks"
+    tables = {  # noqa: RUF012 - never changed
+        "onhand_locks": (
+            *("token", "tenant", "name", "holder"),
+            *("expires_at", "reserved_by", "reserved_until"),
+        )
+    }
+
+    async def export_rows(self, table: str) -> AsyncIterator[Row]:
+        if token := await self._server.run("counter"):
+            yield int(token), "", "", "", 0.0, None, None
+
+    async def import_rows(self, table: str, rows: Sequence[Row]) -> None:
+        await self._server.run("raise_counter", max((row[0] for row in rows), default=0))
+
+
+class StreamTables(_Tables):
+    name = "stream"
+    tables = {  # noqa: RUF012 - never changed
+        "onhand_streams": StreamRow._fields,
+        "onhand_stream_chunks": ("stream_id", "end_offset", "size", "data"),
+    }
+
+    def __init__(self, server: Server) -> None:
+        super().__init__(server)
+        # The streams of the last export, whose chunks must stop at the sizes that it gave.
+        self._exported: list[tuple[str, str, int]] = []
+
+    async def export_rows(self, table: str) -> AsyncIterator[Row]:
+        if table == "onhand_streams":
+            self._exported = []
+            async for entry, *fields in self._server.walk("list", "+", "-"):
+                if not entry.split(b"\0")[
+                    1
+                ]:  # of a stream's two entries, the one with no namespace
+                    row = StreamRow.parse(fields)
+                    self._exported.append((row.tenant, row.id, row.size))
+                    yield row
+            return
+        for tenant, id, size in self._exported:
+            fetch, offset = RedisStreams(self._server, tenant or None).fetch_records, 0
+            while offset < size and (
+                records := await fetch(id, offset, min(offset + FETCH_BYTES, size), PAGE)
+                or await fetch(id, offset, size, 1)
+            ):
+                for offset, record in records:
+                    yield id, offset, *record
+
+    async def import_rows(self, table: str, rows: Sequence[Row]) -> None:
+        if table == "onhand_streams":
+            for row in rows:
+                await self._server.run("store", *map(optional, row))
+        else:
+            await self._load("import_chunks", rows)

@@ -1,0 +1,20 @@
+import pytest
+
+from onhand.testing.conformance import KeyValueConformance, LocksConformance, StreamsConformance
+
+
+@pytest.fixture
+def onhand_settings(redis_settings):
+    return {**redis_settings, "providers": dict.fromkeys(["kv", "locks", "streams"], "redis")}
+
+
+class TestKeyValue(KeyValueConformance):
+    pass
+
+
+class TestLocks(LocksConformance):
+    pass
+
+
+class TestStreams(StreamsConformance):
+    pass
