@@ -1,0 +1,89 @@
+"""Starts a Chromium that can reach only the given origins."""
+
+import os
+import shutil
+import socket
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from playwright.async_api import Browser, Error, async_playwright
+from pydantic import AnyUrl
+
+from onhand import ServiceError
+from onhand_plugins.desktop.settings import DesktopSettings
+
+PROGRAMS = (
+    *("chromium", "chromium-browser", "google-chrome", "google-chrome-stable"),
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+    r"C:\Program Files\Google\Chrome\Application\chrome.exe",
+)
+QUIET = (
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--no-pings"),
+)
+BLOCKED = "net::ERR_PROXY_CONNECTION_FAILED"
+
+
+@asynccontextmanager
+async def open_browser(settings: DesktopSettings) -> AsyncIterator[Browser]:
+    origins = [*filter(None, [settings.preview_url]), *settings.allowed_origins]
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox refuses root
+    with socket.socket() as dead_end:
+        dead_end.bind(("127.0.0.1", 0))  # and never listens
+        async with async_playwright() as playwright:
+            try:
+                browser = await playwright.chromium.launch(
+                    executable_path=_find(settings.browser, playwright.chromium.executable_path),
+                    args=[*QUIET, *_fence(origins, dead_end.getsockname()[1])],
+                    chromium_sandbox=settings.browser_sandbox and not is_root,
+                    # Ctrl-C is for the program to handle, and it may want to go on.
+                    handle_sigint=False,
+                )
+            except Error as error:
+                no_sandbox = "sandboxing failed" in error.message
+                raise ServiceError(
+                    f"can't start Chromium: {first_line(error)}",
+                    fix="let it make user namespaces, or turn off desktop.browser_sandbox"
+                    if no_sandbox
+                    else None,
+                ) from error
+            try:
+                yield browser
+            finally:
+                await browser.close()
+
+
+def first_line(error: Error) -> str:
+    """Playwright's message without the name of its method and its log."""
+    line = error.message.partition("\n")[0]
+    return line.partition(": ")[2] or line
+
+
+def _find(wanted: str | None, playwrights_own: str) -> str:
+    names = [str(Path(wanted).expanduser())] if wanted else [*PROGRAMS, playwrights_own]
+    for found in filter(None, map(shutil.which, names)):
+        return found
+    raise ServiceError(
+        f"there is no browser {wanted!r}" if wanted else "the preview needs Chromium or Chrome",
+        fix="install one, or set desktop.browser to its path",
+    )
+
+
+def _fence(origins: Sequence[AnyUrl], dead_port: int) -> Iterator[str]:
+    """Sends all but these origins to a proxy that isn't there.
+
+    That holds in the browser's network stack, so also for the redirects, WebSockets and workers
+    that intercepting a page's requests would miss.
+    """
+    direct = ["<-loopback>"]  # without it, all of loopback goes past the proxy
+    for origin in origins:
+        secure = "s" if origin.scheme in ("https", "wss") else ""
+        direct += [f"{scheme}{secure}://{origin.host}:{origin.port}" for scheme in ("http", "ws")]
+    yield f"--proxy-server=http://127.0.0.1:{dead_port}"
+    yield f"--proxy-bypass-list={';'.join(direct)}"
+    # Looking up a name would carry it out, and so would WebRTC's UDP.
+    hosts = {"127.0.0.1", *(str(origin.host).strip("[]") for origin in origins)}
+    yield f"--host-resolver-rules=MAP * ~NOTFOUND{''.join(f', EXCLUDE {h}' for h in sorted(hosts))}"
+    yield "--webrtc-ip-handling-policy=disable_non_proxied_udp"
+    yield "--force-webrtc-ip-handling-policy=disable_non_proxied_udp"  # the headless shell's name
