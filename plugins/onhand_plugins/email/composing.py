@@ -1,0 +1,69 @@
+"""A draft as the bytes of a message."""
+
+from collections.abc import Sequence
+from email import policy
+from email.charset import Charset
+from email.header import Header
+from email.message import EmailMessage
+from email.utils import formataddr, formatdate
+
+from onhand.capabilities import EmailDraft, Mailbox
+
+_POLICY = policy.SMTP.clone(cte_type="7bit")  # which every server takes
+_MAX_REFERENCES = 20
+
+
+def compose(draft: EmailDraft, sender: Mailbox, message_id: str) -> bytes:
+    """The message. Its blind copies are in no header."""
+    references = [*draft.references[:1], *draft.references[1:][-_MAX_REFERENCES:]]
+    # Encoded here, as the library's own setters decode any "=?...?=" in the caller's text.
+    headers = {
+        "From": _mailboxes([sender]),
+        "To": _mailboxes(draft.to) or "undisclosed-recipients:;",
+        "Cc": _mailboxes(draft.cc),
+        "Reply-To": _mailboxes(draft.reply_to),
+        "Subject": _subject(draft.subject),
+        "Date": formatdate(),
+        "Message-ID": message_id,
+        "In-Reply-To": "".join(references[-1:]),
+        "References": "\r\n ".join(references),
+    }
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items() if value)
+    return lines.encode("ascii") + _content(draft).as_bytes()
+
+
+def _content(draft: EmailDraft) -> EmailMessage:
+    content = EmailMessage(_POLICY)
+    if draft.text is None and draft.html is not None:
+        content.set_content(draft.html, "html")
+    else:
+        content.set_content(draft.text or "\n")
+        if draft.html is not None:
+            content.add_alternative(draft.html, "html")
+    for attachment in draft.attachments:
+        kind, _, subtype = attachment.content_type.lower().partition("/")
+        if kind == "message":  # which may not be in base64, and so would not arrive byte for byte
+            kind, subtype = "application", "octet-stream"
+        content.add_attachment(attachment.data, kind, subtype, filename=attachment.filename)
+    return content
+
+
+def _subject(text: str) -> str:
+    if _is_plain(text) and len(text) < 69 and text == text.strip():
+        return text
+    return Header(text, "utf-8", header_name="Subject").encode(linesep="\r\n")
+
+
+def _mailboxes(mailboxes: Sequence[Mailbox]) -> str:
+    return ",\r\n ".join(
+        formataddr(box) if _is_plain(box.name) else f"{_encoded(box.name)} <{box.address}>"
+        for box in mailboxes
+    )
+
+
+def _encoded(text: str) -> str:
+    return Charset("utf-8").header_encode(text)
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and "=?" not in text

@@ -1,0 +1,104 @@
+"""Sends a draft. It is recorded first, so that an idempotency key holds across crashes."""
+
+import json
+from dataclasses import replace
+
+import anyio
+
+from onhand import InvalidInput, LimitExceeded, Misconfigured
+from onhand.capabilities import (
+    Connection,
+    Database,
+    Email,
+    EmailDraft,
+    EmailInfo,
+    EmailNotSent,
+    Mailbox,
+)
+from onhand.toolkit import ThreadPool, new_id
+from onhand_plugins.email.composing import compose
+from onhand_plugins.email.settings import EmailSettings
+from onhand_plugins.email.tables import INFO, find_route, info_fields, insert_message
+from onhand_plugins.email.transports import Envelope, Outcome, Transport
+
+
+class Sender:
+    def __init__(
+        self, database: Database, settings: EmailSettings, threads: ThreadPool, transport: Transport
+    ) -> None:
+        self._database = database
+        self._settings = settings
+        self._threads = threads
+        self._transport = transport
+
+    async def send(self, tenant: str, draft: EmailDraft) -> EmailInfo:
+        for address in draft.recipients:
+            if not self._settings.allows(address):
+                raise InvalidInput(
+                    f"{address} is not an allowed recipient",
+                    fix="add it to email.allowed_recipients",
+                )
+        sender = await self._choose_sender(tenant, draft.sender)
+        id = new_id("mail")
+        message_id = f"<{id}@{sender.address.rpartition('@')[2]}>"
+        raw = await self._threads.run(lambda: compose(draft, sender, message_id))
+        if len(raw) > Email.max_message_bytes:
+            raise LimitExceeded(f"a message is larger than {Email.max_message_bytes:,} bytes")
+        summary = {
+            **{
+                name: list(map(str, getattr(draft, name)))
+                for name in ("to", "cc", "bcc", "reply_to")
+            },
+            "sender": str(sender),
+            "subject": draft.subject,
+            "message_id": message_id,
+            "references": draft.references,
+        }
+        key = draft.idempotency_key
+
+        def claim(db: Connection) -> EmailInfo:
+            if key is not None:
+                with_key = "FROM onhand_email WHERE tenant = ? AND idempotency_key = ?"
+                db.execute(f"DELETE {with_key} AND status = 'failed'", tenant, key)
+                if earlier := db.one(f"SELECT {INFO} {with_key}", tenant, key):
+                    return EmailInfo(**info_fields(earlier))
+            return insert_message(db, tenant, id, "sending", summary, raw, key)
+
+        info = await self._database.write(claim, lock=key and f"email {tenant} {key}")
+        if info.id == id:
+            outcome = Outcome("unknown", error="the sender was cancelled while it was sending")
+            try:
+                envelope = Envelope(id, sender.address, draft.recipients, raw)
+                outcome = await self._threads.run(lambda: self._transport(envelope))
+            finally:
+                details = json.dumps(
+                    {**summary, "refused": outcome.refused, "error": outcome.error}
+                )
+                sql = "UPDATE onhand_email SET status = ?, summary = ? WHERE id = ?"
+                with anyio.CancelScope(shield=True):
+                    await self._database.write(
+                        lambda db: db.execute(sql, outcome.status, details, id)
+                    )
+            info = replace(info, **outcome._asdict())
+        if info.status in ("failed", "unknown"):
+            verdict = "was not sent" if info.status == "failed" else "may not have been sent"
+            error = EmailNotSent(f"the message {verdict}: {info.error}")
+            error.info = info
+            raise error
+        return info
+
+    async def _choose_sender(self, tenant: str, wanted: Mailbox | None) -> Mailbox:
+        default = Mailbox.parse(self._settings.sender) if self._settings.sender else None
+        sender = wanted or default
+        if sender is None:
+            raise Misconfigured(
+                "the message has no sender", fix="set email.sender, or pass sender="
+            )
+        if default is None or sender.address.lower() != default.address.lower():
+            route = await self._database.read(lambda db: find_route(db, sender.address))
+            if route is None or route[0] != tenant:
+                raise InvalidInput(
+                    f"{sender.address} is not one of this tenant's addresses",
+                    fix="claim it with create_address()",
+                )
+        return sender

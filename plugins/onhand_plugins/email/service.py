@@ -1,0 +1,143 @@
+"""`Email` on the database."""
+
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Self
+
+import anyio
+
+from onhand import Conflict, InvalidInput, Runtime, ServiceError, Unavailable
+from onhand.capabilities import (
+    Database,
+    Email,
+    EmailAddress,
+    EmailDirection,
+    EmailDraft,
+    EmailInfo,
+    EmailMessage,
+    Queue,
+)
+from onhand.toolkit import Page, ThreadPool, tenant_column
+from onhand_plugins.email.parsing import read_content
+from onhand_plugins.email.receiving import Receiver
+from onhand_plugins.email.sending import Sender
+from onhand_plugins.email.settings import EmailSettings
+from onhand_plugins.email.tables import INFO, SCHEMA, find_route, info_fields
+from onhand_plugins.email.transports import Transport
+
+THREADS = 8
+
+
+@dataclass(frozen=True, repr=False)
+class DatabaseEmail(Email):
+    """One tenant's view."""
+
+    _database: Database
+    _settings: EmailSettings
+    _threads: ThreadPool
+    _sender: Sender | None
+    _receiver: Receiver
+    _tenant: str = ""
+
+    def for_tenant(self, tenant: str | None) -> Self:
+        return replace(self, _tenant=tenant_column(tenant))
+
+    async def send_draft(self, draft: EmailDraft) -> EmailInfo:
+        if self._sender is None:
+            raise Unavailable("no SMTP server is set", fix="set ONHAND_EMAIL__SMTP_URL")
+        return await self._sender.send(self._tenant, draft)
+
+    async def take_in(self, raw: bytes, recipients: Sequence[str]) -> list[EmailInfo]:
+        return await self._receiver.take_in(raw, recipients)
+
+    async def poll(self) -> int:
+        return await self._receiver.poll()
+
+    async def run_duty(self, runtime: Runtime, stopping: anyio.Event) -> None:
+        while not stopping.is_set():
+            try:
+                if self._settings.imap_url is not None:
+                    await self.poll()
+            except ServiceError as error:  # trying again at once could get the account locked
+                logging.getLogger("onhand").error("%s", error)
+            with anyio.move_on_after(self._settings.poll_interval):
+                await stopping.wait()
+
+    async def read_message(self, id: str) -> EmailMessage | None:
+        sql = f"SELECT {INFO}, raw FROM onhand_email WHERE tenant = ? AND id = ?"
+        row = await self._database.read(lambda db: db.one(sql, self._tenant, id))
+        if row is None:
+            return None
+        content = await self._threads.run(lambda: read_content(row[-1]))
+        return EmailMessage(**info_fields(row), **content, raw=row[-1])
+
+    async def scan_messages(
+        self, direction: EmailDirection | None, limit: int, cursor: str | None
+    ) -> Page[EmailInfo]:
+        conditions: dict[str, object] = {"tenant = ?": self._tenant}
+        if direction is not None:
+            conditions["direction = ?"] = direction
+        if cursor is not None:
+            if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+                raise InvalidInput("the cursor is not one that list_messages gave")
+            conditions["number < ?"] = int(cursor)
+        sql = (
+            f"SELECT {INFO}, number FROM onhand_email WHERE {' AND '.join(conditions)}"
+            " ORDER BY number DESC LIMIT ?"
+        )
+        rows = await self._database.read(lambda db: db.all(sql, *conditions.values(), limit + 1))
+        page = Page.cut(rows, limit, lambda row: str(row[-1]))
+        return Page([EmailInfo(**info_fields(row)) for row in page], page.cursor)
+
+    async def drop_message(self, id: str) -> bool:
+        return await self._changes("DELETE FROM onhand_email WHERE tenant = ? AND id = ?", id)
+
+    async def owns_address(self, address: str) -> bool:
+        route = await self._database.read(lambda db: find_route(db, address))
+        return route is not None and route[0] == self._tenant
+
+    async def write_address(self, route: EmailAddress) -> None:
+        if route.queue is not None:
+            self._receiver.require_queue()
+        sql = (
+            "INSERT INTO onhand_email_addresses (tenant, address, queue) VALUES (?, ?, ?)"
+            " ON CONFLICT (address) DO UPDATE SET queue = excluded.queue"
+            " WHERE onhand_email_addresses.tenant = excluded.tenant"
+        )
+        if not await self._changes(sql, route.address, route.queue):
+            raise Conflict(f"the address {route.address} is taken")
+
+    async def scan_addresses(self, after: str, limit: int) -> Sequence[EmailAddress]:
+        sql = (
+            "SELECT address, queue FROM onhand_email_addresses"
+            " WHERE tenant = ? AND address > ? ORDER BY address LIMIT ?"
+        )
+        rows = await self._database.read(lambda db: db.all(sql, self._tenant, after, limit))
+        return [EmailAddress(*row) for row in rows]
+
+    async def drop_address(self, address: str) -> bool:
+        sql = "DELETE FROM onhand_email_addresses WHERE tenant = ? AND address = ?"
+        return await self._changes(sql, address)
+
+    async def _changes(self, sql: str, *parameters: object) -> bool:
+        """Whether a statement, whose first parameter is the tenant, changed a row."""
+        changed = await self._database.write(
+            lambda db: db.execute(sql, self._tenant, *parameters), quick=True
+        )
+        return bool(changed)
+
+
+@asynccontextmanager
+async def open_email(
+    database: Database, queue: Queue | None, settings: EmailSettings, transport: Transport | None
+) -> AsyncIterator[Email]:
+    await database.migrate(SCHEMA)
+    threads = ThreadPool("onhand-email", THREADS)
+    sender = Sender(database, settings, threads, transport) if transport else None
+    receiver = Receiver(database, settings, threads, queue)
+    try:
+        yield DatabaseEmail(database, settings, threads, sender, receiver)
+    finally:
+        await threads.close()

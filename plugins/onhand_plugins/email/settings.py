@@ -1,0 +1,66 @@
+"""The `email` section of the settings."""
+
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from pydantic import Field, SecretStr
+
+from onhand import Misconfigured, Settings
+
+_PORTS = {"smtps": 465, "smtp": 587, "smtp+plain": 25, "imaps": 993, "imap": 143}
+
+
+class EmailSettings(Settings, section="email"):
+    """`allowed_recipients` holds addresses and `@domain`s; without it, anyone may be written to."""
+
+    smtp_url: SecretStr | None = None
+    imap_url: SecretStr | None = None
+    sender: str | None = None
+    allowed_recipients: tuple[str, ...] | None = None
+    ca_file: Path | None = None
+    outbox: Path | None = None
+    poll_interval: float = Field(default=30, gt=0)
+    timeout: float = Field(default=60, gt=0)
+
+    def allows(self, address: str) -> bool:
+        if self.allowed_recipients is None:
+            return True
+        spellings = {address.lower(), "@" + address.rpartition("@")[2]}
+        return any(
+            entry.lower().removeprefix("*") in spellings for entry in self.allowed_recipients
+        )
+
+
+class Server(NamedTuple):
+    """The parts of `smtp_url` or `imap_url`."""
+
+    scheme: str
+    host: str
+    port: int
+    user: str
+    password: SecretStr
+    folder: str
+
+    @staticmethod
+    def parse(url: SecretStr, protocol: str) -> "Server":
+        try:
+            parts = urlsplit(url.get_secret_value())
+            port = parts.port or _PORTS[parts.scheme]
+            folder = unquote(parts.path[1:]) or "INBOX"
+            is_whole = parts.hostname and "@" not in parts.path + parts.query + parts.fragment
+            if not (parts.scheme in _PORTS and parts.scheme.startswith(protocol) and is_whole):
+                raise ValueError
+        except (ValueError, KeyError):
+            raise Misconfigured(
+                f"email.{protocol}_url is not a URL of the form {protocol}s://user:password@host",
+                fix="write characters such as / # ? in the password as %2F %23 %3F",
+            ) from None
+        if not (folder.isascii() and folder.isprintable()):
+            raise Misconfigured(f"the folder in email.{protocol}_url must have an ASCII name")
+        password = SecretStr(unquote(parts.password or ""))
+        user = unquote(parts.username or "")
+        return Server(parts.scheme, parts.hostname or "", port, user, password, folder)
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.host}:{self.port}"

@@ -1,0 +1,70 @@
+"""The tables of messages, addresses and what has been taken in, and the SQL on them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onhand.capabilities import Connection, EmailInfo, Schema
+from onhand.toolkit import from_timestamp
+
+SCHEMA = Schema(
+    "email",
+    tables=["onhand_email", "onhand_email_addresses", "onhand_email_seen", "onhand_email_folders"],
+    migrations=[
+        [
+            """CREATE TABLE onhand_email (
+                number {serial}, tenant {text} NOT NULL, id {text} NOT NULL UNIQUE,
+                direction {text} NOT NULL, status {text} NOT NULL, created_at {real} NOT NULL,
+                idempotency_key {text}, summary {text} NOT NULL, raw {blob} NOT NULL,
+                UNIQUE (tenant, idempotency_key))""",
+            "CREATE INDEX onhand_email_listing ON onhand_email (tenant, direction, number)",
+            "CREATE INDEX onhand_email_order ON onhand_email (tenant, number)",
+            """CREATE TABLE onhand_email_addresses (
+                address {text} PRIMARY KEY, tenant {text} NOT NULL, queue {text}) {clustered}""",
+            # It outlasts the messages, so that a deleted one isn't taken in again.
+            "CREATE TABLE onhand_email_seen (digest {text} PRIMARY KEY) {clustered}",
+            """CREATE TABLE onhand_email_folders (
+                folder {text} PRIMARY KEY, validity {integer} NOT NULL, uid {integer} NOT NULL)""",
+        ]
+    ],
+)
+
+INFO = "id, direction, status, created_at, length(raw), summary"
+
+
+def info_fields(row: Sequence[Any]) -> dict[str, Any]:
+    """The fields of an `EmailInfo`, from the columns `INFO`."""
+    summary = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(row[5]).items()}
+    values = (*row[:3], from_timestamp(row[3]), row[4])
+    names = ("id", "direction", "status", "created_at", "size")
+    return {**dict(zip(names, values, strict=True)), **summary}
+
+
+def insert_message(
+    db: Connection,
+    tenant: str,
+    id: str,
+    status: str,
+    summary: Mapping[str, Any],
+    raw: bytes,
+    idempotency_key: str | None = None,
+) -> EmailInfo:
+    [row] = db.all(
+        "INSERT INTO onhand_email"
+        " (tenant, id, direction, status, created_at, idempotency_key, summary, raw)"
+        f" VALUES (?, ?, ?, ?, {{now}}, ?, ?, ?) RETURNING {INFO}",
+        *(tenant, id, "out" if status == "sending" else "in", status, idempotency_key),
+        *(json.dumps(summary), raw),
+    )
+    return EmailInfo(**info_fields(row))
+
+
+def find_route(db: Connection, address: str) -> tuple[str, str | None] | None:
+    """The tenant and the queue for an address. An unowned `a+tag@` goes where `a@` does."""
+    address = address.lower().replace("\0", "")
+    local, _, domain = address.rpartition("@")
+    for candidate in dict.fromkeys([address, f"{local.partition('+')[0]}@{domain}"]):
+        sql = "SELECT tenant, queue FROM onhand_email_addresses WHERE address = ?"
+        if row := db.one(sql, candidate):
+            return row[0], row[1]
+    return None
