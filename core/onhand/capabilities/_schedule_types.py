@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 from typing import Any, Literal, TypeAlias
@@ -174,21 +174,16 @@ class HttpDestination:
 
 @dataclass(frozen=True)
 class SandboxDestination:
-    """Runs a shell command, or a list of arguments, in the sandbox of the schedule's tenant."""
+    """Runs a shell command in the sandbox of the schedule's tenant."""
 
-    command: str | Sequence[str] = field(repr=False)
+    command: str = field(repr=False)
     _: KW_ONLY
     timeout: Duration = 300
     max_attempts: int = 1
     kind: Literal["sandbox"] = field(default="sandbox", init=False, repr=False)
 
     def __post_init__(self) -> None:
-        words = self.command if isinstance(self.command, list | tuple) else [self.command]
-        for word in words:
-            check_text(word, "a command", MAX_COMMAND_BYTES)
-        if not any(words):
-            raise InvalidInput("the command is empty")
-        _keep_as_json(self, "command", self.command, MAX_COMMAND_BYTES)
+        check_name(self.command, "the command", MAX_COMMAND_BYTES)
         _check_patience(self)
 
 

@@ -116,7 +116,7 @@ class Schedules(Capability, TenantScoped, WorkerDuty, name="schedule"):
         to: Destination | Sequence[Destination] | None = None,
         **options: Unpack[ScheduleOptions],
     ) -> Schedule:
-        """Changes what is given. A new timetable counts from now."""
+        """Changes what is given. A new timetable holds from now on."""
         timing, rest = _split(options)
         if timing.keys() & _RHYTHMS:
             timing = _RHYTHMS | timing
@@ -255,8 +255,10 @@ def _define(
     new = replace(old, timetable=timetable, **rest)
     if timetable == old.timetable and not is_new:
         return new
-    # Only a new schedule goes back to a past start: an old one has made those runs.
-    since = timetable.at or (timetable.start_at if is_new else None)
+    # It goes back to a time in the past only if it can't have made those runs already.
+    since = None
+    if is_new or timetable.at != old.timetable.at:
+        since = timetable.at or (timetable.start_at if is_new else None)
     first = new.next_after(since - timedelta(seconds=1) if since else now)
     if first is None:
         raise InvalidInput(f"the schedule {old.name!r} would never run", fix="check its times")

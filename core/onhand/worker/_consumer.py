@@ -1,0 +1,99 @@
+"""`@consumer`: a function that handles a queue's messages."""
+
+from collections.abc import Callable
+from functools import cached_property, update_wrapper
+from typing import Any, Generic
+
+from typing_extensions import ParamSpec, TypeVar
+
+from onhand import Agent, DefinitionError, InvalidInput, Tool
+from onhand.toolkit import Duration, check_name, seconds
+
+P = ParamSpec("P", default=...)
+R_co = TypeVar("R_co", covariant=True, default=Any)
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+
+class Consumer(Generic[P, R_co]):
+    """A handler with the queue that it serves. It can still be called as the plain function."""
+
+    def __init__(
+        self,
+        handler: Callable[P, R_co],
+        queue: str,
+        *,
+        subscriber: str | None = None,
+        concurrency: int | None = None,
+        visibility: Duration | None = None,
+        timeout: Duration | None = None,
+        setup: Callable[..., Any] | None = None,
+    ) -> None:
+        update_wrapper(self, handler, updated=())
+        self._handler = handler
+        self._agent: Agent[Any] = Agent(handler, setup=setup)
+        self.name = self._agent.name
+        try:
+            self.queue = check_name(queue, "the queue's name")
+            self.subscriber = None if subscriber is None else check_name(subscriber, "subscriber")
+            self.concurrency = None if concurrency is None else check_concurrency(concurrency)
+            self.visibility = None if visibility is None else seconds(visibility, "visibility")
+            self.timeout = None if timeout is None else seconds(timeout, "timeout")
+        except InvalidInput as error:
+            raise DefinitionError(f"{self}: {error}") from None
+
+    def __repr__(self) -> str:
+        return f"consumer {self.name!r}"
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        return self._handler(*args, **kwargs)
+
+    @cached_property
+    def _as_tool(self) -> Tool[..., Any]:
+        """Tells what the handler takes and needs. It is never called."""
+        return self._agent.as_tool(name="consumer")
+
+    @cached_property
+    def _takes_payload(self) -> bool:
+        return bool(self._as_tool.parameters["properties"])
+
+
+def check_concurrency(concurrency: int) -> int:
+    if isinstance(concurrency, bool) or not isinstance(concurrency, int) or concurrency < 1:
+        raise InvalidInput("concurrency must be a whole number of at least 1")
+    return concurrency
+
+
+def consumer(
+    queue: str,
+    *,
+    subscriber: str | None = None,
+    concurrency: int | None = None,
+    visibility: Duration | None = None,
+    timeout: Duration | None = None,
+    setup: Callable[..., Any] | None = None,
+) -> Callable[[Callable[Q, R]], Consumer[Q, R]]:
+    """Makes a `Consumer` of a function, sync or async, whose parameters are injected like a tool's.
+
+    Its one other parameter gets the payload; several get the keys of an object. Returning acks the
+    message, and raising fails the attempt.
+
+    Args:
+        queue: The queue's name, for every tenant.
+        subscriber: Its name as a durable subscriber, if the queue is pub/sub.
+        concurrency: How many of one worker's messages in flight may be its own.
+        visibility: The lease, which the worker renews. The default is the queue's.
+        timeout: How long an attempt may take. The default is no limit.
+        setup: A factory, run once per runtime, as for `@agent`.
+    """
+    if callable(queue):
+        raise DefinitionError("a consumer needs a queue", fix='write @consumer("its name")')
+    return lambda handler: Consumer(
+        handler,
+        queue,
+        subscriber=subscriber,
+        concurrency=concurrency,
+        visibility=visibility,
+        timeout=timeout,
+        setup=setup,
+    )

@@ -1,0 +1,124 @@
+"""Takes one message from its lease to its answer."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, fields
+from functools import partial
+
+import anyio
+
+from onhand import InvalidInput, OnhandError, Runtime
+from onhand.capabilities import LeaseLapsed, QueueMessage
+from onhand.toolkit import Duration, summarize
+from onhand.worker._consumer import Consumer
+
+MAX_REASON = 1000
+
+logger = logging.getLogger("onhand.worker")
+
+
+@dataclass(frozen=True)
+class _Watched(QueueMessage):
+    """The message that a handler gets. It shows whether the handler has answered by itself."""
+
+    answers: list[object] = field(default_factory=list[object], repr=False, compare=False)
+
+    async def ack(self) -> None:
+        await self._answer(super().ack())
+
+    async def nack(self, delay: Duration | None = None, reason: str | None = None) -> None:
+        await self._answer(super().nack(delay, reason))
+
+    async def reject(self, reason: str | None = None) -> None:
+        await self._answer(super().reject(reason))
+
+    async def release(self, delay: Duration = 0) -> None:
+        await self._answer(super().release(delay))
+
+    async def _answer(self, answer: Awaitable[None]) -> None:
+        self.answers.append(answer)  # before it ends the lease, which would look like a loss
+        try:
+            await answer
+        except BaseException:
+            self.answers.remove(answer)
+            raise
+
+
+async def handle(runtime: Runtime, consumer: Consumer, leased: QueueMessage, deps: object) -> None:
+    """Runs the handler while it keeps the lease. If this is cancelled, the message goes back."""
+    message = _Watched(**{each.name: getattr(leased, each.name) for each in fields(QueueMessage)})
+    answer: Callable[[], Awaitable[None]] | None = leased.release
+    try:
+        async with anyio.create_task_group() as tasks:
+
+            async def keep_lease() -> None:
+                nonlocal answer
+                await _renew_until_lost(message)
+                logger.warning("%s lost its lease on %s, and was cancelled", consumer, message.id)
+                answer = None
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(keep_lease)
+            answer = await _attempt(runtime, consumer, message, deps)
+            tasks.cancel_scope.cancel()
+    finally:
+        if answer is not None and not message.answers:
+            await send_answer(runtime, message, answer)
+
+
+async def send_answer(
+    runtime: Runtime, message: QueueMessage, answer: Callable[[], Awaitable[None]]
+) -> None:
+    """Answers even while being cancelled. If that fails, the lapse of the lease puts it right."""
+    with anyio.move_on_after(runtime.settings.stop_timeout, shield=True):
+        try:
+            await answer()
+        except OnhandError as error:
+            logger.warning("Can't answer %s of %r: %s", message.id, message.queue, error)
+
+
+async def _attempt(
+    runtime: Runtime, consumer: Consumer, message: QueueMessage, deps: object
+) -> Callable[[], Awaitable[None]]:
+    """Runs the handler in a fresh context, and gives the answer that it has earned."""
+    started: list[object] = []
+    limit = anyio.move_on_after(consumer.timeout)
+    try:
+        with limit:
+            given = {QueueMessage: message}
+            async with runtime.context(tenant=message.tenant, deps=deps, services=given) as context:
+                context.on("agent.started", started.append)
+                payload = message.payload if consumer._takes_payload else None
+                await consumer._agent.run(context, payload)
+            return message.ack
+    except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:
+        # asyncio also raises its cancellation in code that merely awaits a cancelled future.
+        if anyio.current_effective_deadline() == -math.inf:
+            return message.release
+        reason = summarize(error)[:MAX_REASON].replace("\0", "").encode(errors="replace").decode()
+        if isinstance(error, InvalidInput) and not started:
+            logger.error("%s can't take the payload of %s: %s", consumer, message.id, reason)
+            return partial(message.reject, reason)
+        logger.exception("%s failed on %s, in attempt %d", consumer, message.id, message.attempts)
+    else:
+        reason = f"it took longer than {consumer.timeout:g} seconds"
+        logger.error("%s was cancelled on %s: %s", consumer, message.id, reason)
+    return partial(message.nack, reason=reason)
+
+
+async def _renew_until_lost(message: _Watched) -> None:
+    lapses_at = anyio.current_time() + message.visibility
+    while (now := anyio.current_time()) < lapses_at:
+        await anyio.sleep(min(message.visibility / 3, lapses_at - now))
+        began = anyio.current_time()
+        try:
+            with anyio.move_on_after(message.visibility):
+                await message.extend()
+                lapses_at = began + message.visibility
+        except LeaseLapsed:
+            break
+        except OnhandError as error:
+            logger.warning("Can't extend the lease on %s: %s", message.id, error)
+    if message.answers:
+        await anyio.sleep_forever()  # the handler ended the lease itself, and may go on

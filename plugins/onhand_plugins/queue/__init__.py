@@ -1,0 +1,24 @@
+"""The `queue` plugin: `Queue` on the database."""
+
+from collections.abc import AsyncIterator
+
+from onhand import Provider, hookimpl, provides
+from onhand.capabilities import Database, Queue
+from onhand.toolkit import every
+from onhand_plugins.queue.settings import QueueSettings
+
+
+@provides(Queue, name="database", priority=-100)
+async def on_database(database: Database, settings: QueueSettings) -> AsyncIterator[Queue]:
+    from onhand_plugins.queue.store import DatabaseQueue
+    from onhand_plugins.queue.tables import SCHEMA
+
+    await database.migrate(SCHEMA)
+    queue = DatabaseQueue(database, settings)
+    async with every(settings.sweep_interval, queue.sweep):
+        yield queue
+
+
+@hookimpl
+def onhand_providers() -> list[Provider]:
+    return [on_database]

@@ -1,0 +1,71 @@
+"""Counts and lists messages, and clears dead letters."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Annotated, get_args
+
+from pydantic import Field
+
+from onhand.capabilities import Connection, MessageState, Page, QueueEntry, QueueStats
+from onhand.toolkit import decode_json, encode_json
+from onhand_plugins.queue.partitions import advance, lock_queues
+from onhand_plugins.queue.tables import ENTRY, IN_LANE, Lane, channel, entry_fields, marks
+
+_Number = Annotated[int, Field(gt=-(2**63), lt=2**63)]
+_Position = tuple[str, str, _Number, _Number]  # subscriber, state, rank and seq
+_START = (-(2**62), 0)
+
+_IN_STATE = f"FROM onhand_queue_messages WHERE {IN_LANE} AND state = ?"
+_KEPT = (
+    "tenant, queue, subscriber, id, rank, partition_key, published_at, is_json, metadata, payload"
+)
+
+
+def count(db: Connection, lanes: Sequence[Lane]) -> QueueStats:
+    counts = {
+        state: sum(db.value(f"SELECT COUNT(*) {_IN_STATE}", *lane, state) for lane in lanes)
+        for state in get_args(MessageState)
+    }
+    return QueueStats(**counts)
+
+
+def scan(
+    db: Connection, lanes: Sequence[Lane], states: Sequence[str], limit: int, cursor: str | None
+) -> Page[QueueEntry]:
+    last = decode_json(cursor, _Position, "the cursor") if cursor else ("", "", *_START)
+    sql = f"SELECT {ENTRY} {_IN_STATE} AND (rank, seq) > (?, ?) ORDER BY rank, seq LIMIT ?"
+    found: list[tuple[Sequence[object], QueueEntry]] = []
+    for lane, state in product(lanes, sorted(states)):
+        group = lane.subscriber, state
+        if group >= last[:2] and len(found) <= limit:
+            after = last[2:] if group == last[:2] else _START
+            rows = db.all(sql, *lane, state, *after, limit + 1 - len(found))
+            found += [((*group, *row[:2]), QueueEntry(*entry_fields(lane, row))) for row in rows]
+    page = Page.cut(found, limit, lambda item: encode_json(item[0]).decode())
+    return Page([entry for _, entry in page], page.cursor)
+
+
+def find_dead(db: Connection, lane: Lane, ids: Sequence[str] | None) -> list[int]:
+    """The `seq` of each dead letter, in the order of publishing."""
+    if ids is None:
+        rows = db.all(f"SELECT seq {_IN_STATE}", *lane, "dead")
+    else:
+        sql = f"SELECT seq {_IN_STATE} AND id IN ({marks(ids)})"
+        rows = db.all(sql, *lane, "dead", *ids) if ids else []
+    return sorted(seq for (seq,) in rows)
+
+
+def clear_dead(db: Connection, lane: Lane, seqs: Sequence[int], *, replay: bool) -> int:
+    lock_queues(db, [lane])
+    chosen = f"FROM onhand_queue_messages WHERE seq IN ({marks(seqs)}) AND state = 'dead'"
+    if replay:
+        # As new rows: with its old place, one could go out beside another of its partition.
+        keys = db.all(
+            f"INSERT INTO onhand_queue_messages ({_KEPT}, available_at, state) SELECT {_KEPT},"
+            " {now}, CASE WHEN partition_key IS NULL THEN 'ready' ELSE 'blocked' END"
+            f" {chosen} ORDER BY seq RETURNING partition_key",
+            *seqs,
+        )
+        advance(db, ((lane, key) for (key,) in keys if key))
+        db.notify(channel(lane.queue))
+    return db.execute(f"DELETE {chosen}", *seqs)

@@ -1,0 +1,157 @@
+"""Hands messages out, and takes their answers."""
+
+import os
+import random
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any
+
+from onhand import InvalidInput, NotFound
+from onhand.capabilities import Connection, QueueMessage
+from onhand.toolkit import did_you_mean, tenant_column
+from onhand_plugins.queue import queues, timers
+from onhand_plugins.queue.partitions import advance, lock_queues
+from onhand_plugins.queue.settings import Policy
+from onhand_plugins.queue.tables import ENTRY, IN_LANE, THE_QUEUE, Lane, channel, marks
+
+_READY = f"FROM onhand_queue_messages WHERE {IN_LANE} AND state = 'ready'"
+_RUNNING = f"EXISTS (SELECT 1 {THE_QUEUE} AND paused = 0)"
+_VISIBILITY = f"(SELECT COALESCE(?, visibility, ?) {THE_QUEUE})"
+_HELD = "seq = ? AND lease = ? AND due_at > {now}"
+_NEXT_TENANT = """SELECT tenant FROM onhand_queue_messages
+    WHERE queue = ? AND subscriber = ? AND state = 'ready'"""
+# From one tenant to the next by the index, not through all of their messages.
+_WAITING_TENANTS = f"""WITH RECURSIVE waiting (found) AS (
+        SELECT ({_NEXT_TENANT} ORDER BY tenant LIMIT 1) UNION ALL
+        SELECT ({_NEXT_TENANT} AND tenant > found ORDER BY tenant LIMIT 1)
+        FROM waiting WHERE found IS NOT NULL)
+    SELECT found FROM waiting
+    WHERE (SELECT paused FROM onhand_queues WHERE tenant = found AND name = ?) = 0"""
+
+
+@lru_cache(maxsize=64)
+def _claim_statement(limit: int, unless_due: bool) -> str:
+    # The limit is written out, since PostgreSQL plans for a tenth of the table when it is not.
+    # MATERIALIZED, since it might otherwise pick again for each row, and so pass the limit.
+    return f"""WITH picked AS MATERIALIZED
+            (SELECT seq {_READY} ORDER BY rank, seq LIMIT {limit:d} {{skip_locked}})
+        UPDATE onhand_queue_messages SET state = 'leased', attempts = attempts + 1,
+            lease = CAST(seq AS {{text}}) || ?,
+            visibility = {_VISIBILITY}, due_at = {{now}} + {_VISIBILITY},
+            max_attempts = (SELECT COALESCE(max_attempts, ?) {THE_QUEUE})
+        WHERE seq IN (SELECT seq FROM picked) AND (expires_at IS NULL OR expires_at > {{now}})
+            AND {_RUNNING} {f"AND NOT EXISTS (SELECT 1 {timers.DUE})" if unless_due else ""}
+        RETURNING {ENTRY}, max_attempts, visibility, lease"""
+
+
+def claim(
+    db: Connection,
+    lane: Lane,
+    limit: int,
+    visibility: float | None,
+    policy: Policy,
+    *,
+    unless_due: bool,
+) -> list[tuple[Any, ...]]:
+    """Leases the first messages in one statement. A timer that is due may change the order."""
+    place = lane.place
+    length = (visibility, policy.visibility, *place)
+    rows = db.all(
+        _claim_statement(limit, unless_due),
+        *(*lane, f":{os.urandom(8).hex()}", *length, *length, policy.max_attempts, *place, *place),
+        *(lane[:2] if unless_due else ()),
+    )
+    return sorted(rows)
+
+
+def look(db: Connection, lane: Lane) -> tuple[bool, float | None]:
+    """Whether a message is ready, and the seconds until the next timer."""
+    sql = f"SELECT EXISTS (SELECT 1 {_READY}) AND {_RUNNING}, {timers.SECONDS_TO_NEXT}"
+    [(ready, next_timer)] = db.all(sql, *lane, *lane.place, *lane[:2])
+    return bool(ready), next_timer
+
+
+def look_everywhere(db: Connection, queue: str, subscriber: str) -> tuple[list[str], float | None]:
+    """The tenants that have a message ready, and the seconds until the next timer."""
+    rows = db.all(_WAITING_TENANTS, queue, subscriber, queue, subscriber, queue)
+    next_timer = db.value(f"SELECT {timers.SECONDS_TO_NEXT}", queue, subscriber)
+    return [tenant for (tenant,) in rows], next_timer
+
+
+def check_lane(db: Connection, lane: Lane, policy: Policy) -> None:
+    """Refuses a receiver who would wait in vain."""
+    if lane.subscriber:
+        known = queues.subscribers(db, *lane.place)
+        if lane.subscriber not in known:
+            hint = did_you_mean(lane.subscriber, known)
+            raise NotFound(
+                f"the queue {lane.queue!r} has no subscriber {lane.subscriber!r}{hint}",
+                fix="subscribe first",
+            )
+    elif (info := queues.read(db, *lane.place, policy)) and info.kind == "pubsub":
+        raise InvalidInput(f"{lane.queue!r} is a pub/sub queue", fix="receive as a subscriber")
+
+
+def finish(db: Connection, messages: Collection[QueueMessage]) -> set[str]:
+    """One statement, unless a message is in a partition."""
+    partitions = [(_lane(m), m.partition_key) for m in messages if m.partition_key]
+    lock_queues(db, (lane for lane, _ in partitions))
+    rows = db.all(
+        f"DELETE FROM onhand_queue_messages WHERE seq IN ({marks(messages)})"
+        f" AND lease IN ({marks(messages)}) AND due_at > {{now}} RETURNING lease",
+        *map(_seq, messages),
+        *(message.lease for message in messages),
+    )
+    advance(db, partitions)
+    return {lease for (lease,) in rows}
+
+
+def extend(db: Connection, message: QueueMessage, visibility: float) -> bool:
+    sql = f"UPDATE onhand_queue_messages SET due_at = {{now}} + ? WHERE {_HELD}"
+    return bool(db.execute(sql, visibility, _seq(message), message.lease))
+
+
+def bury(db: Connection, message: QueueMessage, reason: str | None) -> bool:
+    partitions = [(_lane(message), message.partition_key)] if message.partition_key else []
+    lock_queues(db, (lane for lane, _ in partitions))
+    held = db.execute(
+        "UPDATE onhand_queue_messages SET state = 'dead', lease = NULL, due_at = NULL,"
+        f" available_at = {{now}}, reason = ? WHERE {_HELD}",
+        *(reason, _seq(message), message.lease),
+    )
+    advance(db, partitions)
+    return bool(held)
+
+
+def retry(
+    db: Connection, message: QueueMessage, delay: float | None, reason: str | None, policy: Policy
+) -> bool:
+    if delay is None:
+        options = queues.read(db, *_lane(message).place, policy) or policy
+        # Up to a tenth is taken off, so that what failed together doesn't return together.
+        longest = min(options.backoff * 2.0 ** (message.attempts - 1), options.max_backoff)
+        delay = longest * random.uniform(0.9, 1)
+    return _put_back(db, message, delay, message.attempts, reason)
+
+
+def release(db: Connection, message: QueueMessage, delay: float) -> bool:
+    return _put_back(db, message, delay, message.attempts - 1, message.reason)
+
+
+def _put_back(
+    db: Connection, message: QueueMessage, delay: float, attempts: int, reason: str | None
+) -> bool:
+    db.notify(channel(message.queue))
+    sql = (
+        "UPDATE onhand_queue_messages SET state = 'delayed', lease = NULL, attempts = ?,"
+        f" reason = ?, available_at = {{now}} + ?, due_at = {{now}} + ? WHERE {_HELD}"
+    )
+    return bool(db.execute(sql, attempts, reason, delay, delay, _seq(message), message.lease))
+
+
+def _lane(message: QueueMessage) -> Lane:
+    return Lane(message.queue, message.subscriber or "", tenant_column(message.tenant))
+
+
+def _seq(message: QueueMessage) -> int:
+    return int(message.lease.partition(":")[0])

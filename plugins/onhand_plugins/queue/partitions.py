@@ -1,0 +1,34 @@
+"""Keeps order: only the first live message of a partition is ever anything but `blocked`.
+
+Whoever adds to a partition or takes its first message away holds the lock of the queue's row.
+Without it, a message could be put behind one that is just leaving, and wait for ever.
+"""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from onhand.capabilities import Connection
+from onhand_plugins.queue.tables import IN_LANE, THE_QUEUE, Lane, channel
+
+Partition: TypeAlias = tuple[Lane, str]
+
+_UNBLOCK_FIRST = f"""UPDATE onhand_queue_messages SET
+    state = CASE WHEN available_at > {{now}} THEN 'delayed' ELSE 'ready' END,
+    due_at = CASE WHEN available_at > {{now}} THEN available_at ELSE expires_at END
+    WHERE state = 'blocked' AND seq = (SELECT seq FROM onhand_queue_messages
+        WHERE partition_key = ? AND {IN_LANE} AND state <> 'dead' ORDER BY seq LIMIT 1)"""
+
+
+def lock_queues(db: Connection, lanes: Iterable[Lane]) -> None:
+    """Takes the locks, before those of any message and always in the same order."""
+    for place in sorted({lane.place for lane in lanes}):
+        db.one(f"SELECT 1 {THE_QUEUE} {{for_update}}", *place)
+
+
+def advance(db: Connection, partitions: Iterable[Partition]) -> None:
+    """Lets the first message of each partition go, if it is blocked."""
+    distinct = set(partitions)
+    if distinct:
+        db.execute_many(_UNBLOCK_FIRST, [(key, *lane) for lane, key in distinct])
+    for lane, _ in distinct:
+        db.notify(channel(lane.queue))

@@ -1,0 +1,99 @@
+"""Stores new messages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from onhand.capabilities import Connection, NewMessage, QueueReceipt
+from onhand.toolkit import new_id, seconds
+from onhand_plugins.queue import queues
+from onhand_plugins.queue.partitions import advance, lock_queues
+from onhand_plugins.queue.settings import Policy
+from onhand_plugins.queue.tables import THE_QUEUE, Lane, channel
+
+ROWS_AT_ONCE = 100
+
+_INSERT = (
+    "INSERT INTO onhand_queue_messages (queue, subscriber, tenant, id, rank, is_json, metadata,"
+    " payload, partition_key, state, published_at, available_at, expires_at, due_at)"
+)
+_ROW = "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_EXPIRY = "{now} + COALESCE(ttl, ?)"
+_INSERT_PLAIN = (
+    f"{_INSERT} SELECT name, '', tenant, ?, ?, ?, ?, ?, NULL, 'ready', {{now}}, {{now}},"
+    f" {_EXPIRY}, {_EXPIRY} {THE_QUEUE} AND (kind = 'worker'"
+    f" OR kind IS NULL AND NOT EXISTS (SELECT 1 {queues.ITS_SUBSCRIBERS}))"
+)
+_TAKE_KEY = """INSERT INTO onhand_queue_keys VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (tenant, queue, key)
+    DO UPDATE SET message_id = excluded.message_id, expires_at = excluded.expires_at
+    WHERE onhand_queue_keys.expires_at <= {now}"""
+_KEY_OWNER = "SELECT message_id FROM onhand_queue_keys WHERE tenant = ? AND queue = ? AND key = ?"
+
+
+def is_plain(message: NewMessage) -> bool:
+    return not (message.delay or message.ttl or message.partition_key or message.idempotency_key)
+
+
+def store_plain(
+    db: Connection, tenant: str, queue: str, message: NewMessage, policy: Policy
+) -> QueueReceipt | None:
+    """The common case in one statement. It stores nothing unless there is such a worker queue."""
+    receipt = QueueReceipt(new_id("msg"))
+    content = _content(receipt, message)
+    if not db.execute(
+        _INSERT_PLAIN, *content, policy.ttl, policy.ttl, tenant, queue, queue, tenant, tenant
+    ):
+        return None
+    db.notify(channel(queue))
+    return receipt
+
+
+def store(
+    db: Connection, tenant: str, queue: str, messages: Sequence[NewMessage], policy: Policy
+) -> list[QueueReceipt]:
+    while (info := queues.read(db, tenant, queue, policy)) is None:
+        queues.ensure(db, tenant, queue)
+    names = info.subscribers if info.kind == "pubsub" else [""]
+    lanes = [Lane(queue, name, tenant) for name in names]
+    keys = {message.partition_key for message in messages if message.partition_key}
+    # Two batches that took the same idempotency keys in different orders would deadlock.
+    if keys or sum(bool(message.idempotency_key) for message in messages) > 1:
+        lock_queues(db, lanes)
+    now = db.now()
+    receipts, rows = [], []
+    for message in messages:
+        receipt = _receipt(db, tenant, queue, message, now + info.idempotency_window)
+        receipts.append(receipt)
+        if not receipt.duplicate:
+            columns = *_content(receipt, message), *_timing(message, now, info.ttl)
+            rows += [(*lane, *columns) for lane in lanes]
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        part = rows[start : start + ROWS_AT_ONCE]
+        values = [value for row in part for value in row]
+        db.execute(f"{_INSERT} VALUES {', '.join([_ROW] * len(part))}", *values)
+    advance(db, ((lane, key) for lane in lanes for key in keys))
+    db.notify(channel(queue))
+    return receipts
+
+
+def _receipt(
+    db: Connection, tenant: str, queue: str, message: NewMessage, keep_until: float
+) -> QueueReceipt:
+    message_id, key = new_id("msg"), message.idempotency_key
+    if key is None or db.execute(_TAKE_KEY, tenant, queue, key, message_id, keep_until):
+        return QueueReceipt(message_id)
+    return QueueReceipt(db.value(_KEY_OWNER, tenant, queue, key), duplicate=True)
+
+
+def _content(receipt: QueueReceipt, message: NewMessage) -> tuple[Any, ...]:
+    encoded = message.encoded_metadata, message.encoded_payload
+    return receipt.id, -message.priority, int(message.is_json), *encoded
+
+
+def _timing(message: NewMessage, now: float, default_ttl: float | None) -> tuple[Any, ...]:
+    available_at = now + seconds(message.delay, "delay", allow_zero=True)
+    ttl = default_ttl if message.ttl is None else seconds(message.ttl, "ttl")
+    expires_at = None if ttl is None else available_at + ttl
+    state = "blocked" if message.partition_key else "delayed" if message.delay else "ready"
+    due_at = available_at if state == "delayed" else expires_at
+    return message.partition_key, state, now, available_at, expires_at, due_at

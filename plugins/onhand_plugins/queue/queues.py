@@ -1,0 +1,121 @@
+"""The queues themselves, and their subscribers."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from onhand import Conflict, NotFound
+from onhand.capabilities import Connection, MessageState, QueueInfo
+from onhand.toolkit import from_timestamp
+from onhand_plugins.queue.settings import Policy
+from onhand_plugins.queue.tables import IN_LANE, THE_QUEUE, Lane, channel
+
+# Its parameters are the queue, and the tenant twice. The first test lets the index serve.
+ITS_SUBSCRIBERS = (
+    "FROM onhand_queue_subscribers"
+    " WHERE queue = ? AND tenant IN (?, '') AND (tenant = ? OR all_tenants = 1)"
+)
+
+_OPTIONS = tuple(Policy.model_fields)
+
+
+def read(db: Connection, tenant: str, queue: str, policy: Policy) -> QueueInfo | None:
+    columns = f"kind, paused, created_at, description, {', '.join(_OPTIONS)}"
+    row = db.one(f"SELECT {columns} {THE_QUEUE}", tenant, queue)
+    if row is None:
+        return None
+    stored_kind, paused, created_at, description, *own = row
+    names = [] if stored_kind == "worker" else subscribers(db, tenant, queue)
+    kind: Literal["worker", "pubsub"] = stored_kind or ("pubsub" if names else "worker")
+    options = {
+        name: getattr(policy, name) if value is None else value
+        for name, value in zip(_OPTIONS, own, strict=True)
+    }
+    created = from_timestamp(float(created_at))
+    return QueueInfo(queue, kind, bool(paused), tuple(names), created, description, **options)
+
+
+def require(db: Connection, tenant: str, queue: str, policy: Policy) -> QueueInfo:
+    if (info := read(db, tenant, queue, policy)) is None:
+        raise NotFound(f"there is no queue {queue!r}")
+    return info
+
+
+def ensure(db: Connection, tenant: str, queue: str) -> None:
+    db.execute(
+        "INSERT INTO onhand_queues (tenant, name, created_at) VALUES (?, ?, {now})"
+        " ON CONFLICT DO NOTHING",
+        *(tenant, queue),
+    )
+
+
+def set_kind(db: Connection, tenant: str, queue: str, kind: str) -> None:
+    """Makes the queue if need be, and settles its kind if only publishing has made it so far."""
+    ensure(db, tenant, queue)
+    stored = db.value(f"SELECT kind {THE_QUEUE} {{for_update}}", tenant, queue)
+    current = stored or ("pubsub" if subscribers(db, tenant, queue) else kind)
+    if current != kind:
+        raise Conflict(
+            f"{queue!r} is a {current} queue, not a {kind} one",
+            fix="use another name, or delete it",
+        )
+    change(db, tenant, queue, {"kind": kind})
+
+
+def change(db: Connection, tenant: str, queue: str, columns: Mapping[str, Any]) -> None:
+    if columns:
+        assignments = ", ".join(f"{name} = ?" for name in columns)
+        sql = f"UPDATE onhand_queues SET {assignments} WHERE tenant = ? AND name = ?"
+        db.execute(sql, *columns.values(), tenant, queue)
+        db.notify(channel(queue))
+
+
+def drop(db: Connection, tenant: str, queue: str) -> bool:
+    existed = db.execute(f"DELETE {THE_QUEUE}", tenant, queue)
+    db.execute_many(
+        f"DELETE FROM onhand_queue_messages WHERE {IN_LANE} AND state = ?",
+        [(*lane, state) for lane in lanes(db, tenant, queue) for state in get_args(MessageState)],
+    )
+    db.execute("DELETE FROM onhand_queue_keys WHERE tenant = ? AND queue = ?", tenant, queue)
+    db.execute(
+        "DELETE FROM onhand_queue_subscribers WHERE tenant = ? AND queue = ? AND all_tenants = 0",
+        *(tenant, queue),
+    )
+    return bool(existed)
+
+
+def subscribers(db: Connection, tenant: str, queue: str) -> list[str]:
+    return sorted(
+        {name for (name,) in db.all(f"SELECT name {ITS_SUBSCRIBERS}", queue, tenant, tenant)}
+    )
+
+
+def lanes(db: Connection, tenant: str, queue: str, subscriber: str | None = None) -> list[Lane]:
+    """One subscriber's lane, or all that may hold messages."""
+    names = [subscriber] if subscriber else ["", *subscribers(db, tenant, queue)]
+    return [Lane(queue, name, tenant) for name in names]
+
+
+def subscribe(db: Connection, tenant: str, queue: str, name: str, all_tenants: bool) -> None:
+    set_kind(db, tenant, queue, "pubsub")
+    db.execute(
+        "INSERT INTO onhand_queue_subscribers VALUES (?, ?, ?, ?) ON CONFLICT (queue, tenant, name)"
+        " DO UPDATE SET all_tenants = 1 WHERE excluded.all_tenants = 1",
+        *(tenant, queue, name, int(all_tenants)),
+    )
+
+
+def unsubscribe(db: Connection, tenant: str, queue: str, name: str) -> bool:
+    existed = db.execute(
+        "DELETE FROM onhand_queue_subscribers WHERE queue = ? AND tenant = ? AND name = ?",
+        *(queue, tenant, name),
+    )
+    if existed:
+        db.execute(
+            """DELETE FROM onhand_queue_messages AS copy WHERE queue = ? AND subscriber = ?
+                AND NOT EXISTS (SELECT 1 FROM onhand_queue_subscribers AS other
+                    WHERE other.queue = copy.queue AND other.tenant IN (copy.tenant, '')
+                    AND other.name = copy.subscriber
+                    AND (other.tenant = copy.tenant OR other.all_tenants = 1))""",
+            *(queue, name),
+        )
+    return bool(existed)

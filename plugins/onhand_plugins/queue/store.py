@@ -1,0 +1,249 @@
+"""`Queue` on any engine. This module does the waiting; its siblings hold the SQL."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import anyio
+
+from onhand.capabilities import (
+    Connection,
+    Database,
+    MessageState,
+    NewMessage,
+    Page,
+    Queue,
+    QueueEntry,
+    QueueInfo,
+    QueueMessage,
+    QueueReceipt,
+    QueueStats,
+)
+from onhand.toolkit import tenant_column
+from onhand_plugins.queue import inspection, leases, publishing, queues, timers
+from onhand_plugins.queue.settings import QueueSettings
+from onhand_plugins.queue.tables import Lane, channel, entry_fields
+
+T = TypeVar("T")
+
+BATCH = 500
+
+
+class DatabaseQueue(Queue):
+    """One tenant's view of the queue tables."""
+
+    in_database = True
+
+    def __init__(
+        self, database: Database, settings: QueueSettings, tenant: str | None = None
+    ) -> None:
+        self._database = database
+        self._settings = settings
+        self._tenant = tenant_column(tenant)
+
+    def for_tenant(self, tenant: str | None) -> Self:
+        return type(self)(self._database, self._settings, tenant)
+
+    def store_in(
+        self, connection: Connection, queue: str, messages: Sequence[NewMessage]
+    ) -> list[QueueReceipt]:
+        policy = self._settings.policy(queue)
+        return publishing.store(connection, self._tenant, queue, messages, policy)
+
+    async def store_messages(
+        self, queue: str, messages: Sequence[NewMessage]
+    ) -> list[QueueReceipt]:
+        if len(messages) == 1 and publishing.is_plain(message := messages[0]):
+            policy = self._settings.policy(queue)
+            receipt = await self._database.write(
+                lambda db: publishing.store_plain(db, self._tenant, queue, message, policy),
+                quick=True,
+            )
+            if receipt is not None:
+                return [receipt]
+        return await self._database.write(lambda db: self.store_in(db, queue, messages))
+
+    async def lease_messages(
+        self, queue: str, subscriber: str | None, limit: int, wait: float, visibility: float | None
+    ) -> list[QueueMessage]:
+        lane, policy = Lane(queue, subscriber or "", self._tenant), self._settings.policy(queue)
+
+        async def claim(*, unless_due: bool) -> list[QueueMessage]:
+            rows = await self._database.write(
+                lambda db: leases.claim(db, lane, limit, visibility, policy, unless_due=unless_due),
+                quick=True,
+            )
+            return [self._message(lane, row) for row in rows]
+
+        async def attempt() -> tuple[list[QueueMessage], float | None]:
+            ready, next_timer = await self._database.read(
+                lambda db: leases.look(db, lane), quick=True
+            )
+            ran_timers = await self._run_timers(queue, lane.subscriber, next_timer)
+            return await claim(unless_due=False) if ready or ran_timers else [], next_timer
+
+        if messages := await claim(unless_due=True) or (await attempt())[0]:
+            return messages
+        await self._database.read(lambda db: leases.check_lane(db, lane, policy))
+        return await self._poll(queue, wait, attempt)
+
+    async def find_tenants(
+        self, queue: str, subscriber: str | None, wait: float
+    ) -> list[str | None]:
+        async def attempt() -> tuple[list[str | None], float | None]:
+            tenants, next_timer = await self._database.read(
+                lambda db: leases.look_everywhere(db, queue, subscriber or "")
+            )
+            await self._run_timers(queue, subscriber or "", next_timer)
+            return [tenant or None for tenant in tenants], next_timer
+
+        return await self._poll(queue, wait, attempt)
+
+    async def finish_messages(self, messages: Collection[QueueMessage]) -> Collection[str]:
+        quick = not any(message.partition_key for message in messages)
+        return await self._database.write(lambda db: leases.finish(db, messages), quick=quick)
+
+    async def return_message(
+        self, message: QueueMessage, outcome: str, delay: float | None, reason: str | None
+    ) -> bool:
+        def answer(db: Connection) -> bool:
+            if outcome == "release":
+                return leases.release(db, message, delay or 0.0)
+            if outcome == "reject" or message.attempts >= message.max_attempts:
+                return leases.bury(db, message, reason)
+            return leases.retry(db, message, delay, reason, self._settings.policy(message.queue))
+
+        return await self._database.write(answer)
+
+    async def extend_lease(self, message: QueueMessage, visibility: float) -> bool:
+        return await self._database.write(
+            lambda db: leases.extend(db, message, visibility), quick=True
+        )
+
+    async def write_queue(
+        self, queue: str, changes: Mapping[str, Any], *, create: str | None = None
+    ) -> QueueInfo:
+        def write(db: Connection) -> QueueInfo:
+            if create is not None:
+                queues.set_kind(db, self._tenant, queue, create)
+            queues.change(db, self._tenant, queue, changes)
+            return queues.require(db, self._tenant, queue, self._settings.policy(queue))
+
+        return await self._database.write(write)
+
+    async def read_queue(self, queue: str) -> QueueInfo | None:
+        policy = self._settings.policy(queue)
+        return await self._database.read(lambda db: queues.read(db, self._tenant, queue, policy))
+
+    async def scan_queues(self, after: str, limit: int) -> Sequence[QueueInfo]:
+        def scan(db: Connection) -> list[QueueInfo]:
+            sql = "SELECT name FROM onhand_queues WHERE tenant = ? AND name > ? ORDER BY 1 LIMIT ?"
+            return [
+                queues.require(db, self._tenant, name, self._settings.policy(name))
+                for (name,) in db.all(sql, self._tenant, after, limit)
+            ]
+
+        return await self._database.read(scan)
+
+    async def drop_queue(self, queue: str) -> bool:
+        return await self._database.write(lambda db: queues.drop(db, self._tenant, queue))
+
+    async def add_subscriber(self, queue: str, subscriber: str, all_tenants: bool) -> None:
+        await self._database.write(
+            lambda db: queues.subscribe(db, self._tenant, queue, subscriber, all_tenants)
+        )
+
+    async def drop_subscriber(self, queue: str, subscriber: str) -> bool:
+        return await self._database.write(
+            lambda db: queues.unsubscribe(db, self._tenant, queue, subscriber)
+        )
+
+    async def count_messages(self, queue: str, subscriber: str | None) -> QueueStats:
+        lanes = await self._current_lanes(queue, subscriber)
+        return await self._database.read(lambda db: inspection.count(db, lanes))
+
+    async def scan_messages(
+        self,
+        queue: str,
+        subscriber: str | None,
+        states: Sequence[MessageState],
+        limit: int,
+        cursor: str | None,
+    ) -> Page[QueueEntry]:
+        lanes = await self._current_lanes(queue, subscriber)
+        return await self._database.read(
+            lambda db: inspection.scan(db, lanes, states, limit, cursor)
+        )
+
+    async def clear_dead(
+        self, queue: str, subscriber: str | None, ids: Sequence[str] | None, *, replay: bool
+    ) -> int:
+        total = 0
+        for lane in await self._current_lanes(queue, subscriber):
+            dead = await self._database.read(partial(inspection.find_dead, lane=lane, ids=ids))
+            for start in range(0, len(dead), BATCH):
+                seqs = dead[start : start + BATCH]
+                clear = partial(inspection.clear_dead, lane=lane, seqs=seqs, replay=replay)
+                total += await self._database.write(clear)
+        return total
+
+    async def sweep(self) -> int:
+        total = 0
+        for queue, subscriber in await self._database.read(timers.lanes_with_due):
+            total += await self._catch_up(queue, subscriber)
+        sql = (
+            "DELETE FROM onhand_queue_keys WHERE (tenant, queue, key) IN"
+            " (SELECT tenant, queue, key FROM onhand_queue_keys WHERE expires_at <= {now}"
+            f" LIMIT {BATCH} {{skip_locked}})"
+        )
+        while swept := await self._database.write(lambda db: db.execute(sql), quick=True):
+            total += swept
+        return total
+
+    def _message(self, lane: Lane, row: Sequence[Any]) -> QueueMessage:
+        values: list[Any] = [*entry_fields(lane, row), *row[-3:], self]
+        return QueueMessage(*values)
+
+    async def _poll(
+        self,
+        queue: str,
+        wait: float,
+        attempt: Callable[[], Awaitable[tuple[list[T], float | None]]],
+    ) -> list[T]:
+        """What `attempt` finds within `wait`. It also gives the seconds until the next timer."""
+        deadline = anyio.current_time() + wait
+        async with self._database.watch(channel(queue)) as watcher:
+            while True:
+                found, next_timer = await attempt()
+                if not found and _is_due(next_timer):
+                    continue  # what is ready only shows once the timers have run
+                remaining = deadline - anyio.current_time()
+                if found or remaining <= 0:
+                    return found
+                await watcher.wait(min(remaining, next_timer or remaining))
+
+    async def _run_timers(self, queue: str, subscriber: str, next_timer: float | None) -> bool:
+        if _is_due(next_timer):
+            await self._database.write(lambda db: timers.run_due(db, queue, subscriber))
+        return _is_due(next_timer)
+
+    async def _catch_up(self, queue: str, subscriber: str) -> int:
+        """Runs all timers that are due, and gives the number of messages that expired."""
+        expired, due = 0, timers.BATCH
+        while due == timers.BATCH:
+            due, more = await self._database.write(lambda db: timers.run_due(db, queue, subscriber))
+            expired += more
+        return expired
+
+    async def _current_lanes(self, queue: str, subscriber: str | None) -> list[Lane]:
+        """The lanes, with their messages in the states that they have by now."""
+        lanes = await self._database.read(
+            lambda db: queues.lanes(db, self._tenant, queue, subscriber)
+        )
+        for lane in lanes:
+            await self._catch_up(queue, lane.subscriber)
+        return lanes
+
+
+def _is_due(seconds_to_timer: float | None) -> bool:
+    return seconds_to_timer is not None and seconds_to_timer <= 0

@@ -1,0 +1,62 @@
+"""What time does to messages: delays end, leases lapse and TTLs run out."""
+
+from typing import NamedTuple
+
+from onhand.capabilities import Connection
+from onhand_plugins.queue.partitions import advance, lock_queues
+from onhand_plugins.queue.tables import Lane, channel, marks
+
+BATCH = 200
+
+# Both take the queue and the subscriber, and cover all tenants.
+DUE = "FROM onhand_queue_messages WHERE queue = ? AND subscriber = ? AND due_at <= {now}"
+SECONDS_TO_NEXT = """(SELECT due_at - {now} FROM onhand_queue_messages
+    WHERE queue = ? AND subscriber = ? AND due_at IS NOT NULL ORDER BY due_at LIMIT 1)"""
+
+_LAPSE = (
+    "lapses = lapses + 1, lease = NULL, available_at = due_at,"
+    " reason = 'its delivery lapsed: the receiver stopped, or took too long'"
+)
+_CHANGES = {
+    "dead": f"UPDATE onhand_queue_messages SET {_LAPSE}, state = 'dead', due_at = NULL",
+    "lapsed": f"UPDATE onhand_queue_messages SET {_LAPSE}, state = 'ready', due_at = expires_at",
+    "ready": "UPDATE onhand_queue_messages SET state = 'ready', due_at = expires_at",
+    "expired": "DELETE FROM onhand_queue_messages",
+}
+_FATE = """CASE WHEN state = 'leased' AND attempts >= max_attempts THEN 'dead'
+    WHEN expires_at <= {now} THEN 'expired' WHEN state = 'leased' THEN 'lapsed' ELSE 'ready' END"""
+
+
+class Progress(NamedTuple):
+    """How many timers were found due, and how many of their messages expired."""
+
+    due: int
+    expired: int = 0
+
+
+def run_due(db: Connection, queue: str, subscriber: str) -> Progress:
+    """Applies a batch of the timers that have run out, so that no caller pays for a flood."""
+    sql = f"SELECT seq, tenant, partition_key {DUE} ORDER BY due_at LIMIT {BATCH}"
+    due = db.all(sql, queue, subscriber)
+    if not due:
+        return Progress(0)
+    partitions = [(Lane(queue, subscriber, tenant), key) for _, tenant, key in due if key]
+    lock_queues(db, (lane for lane, _ in partitions))
+    fates: dict[str, list[int]] = {}
+    for seq, fate in db.all(
+        f"SELECT seq, {_FATE} FROM onhand_queue_messages"
+        f" WHERE seq IN ({marks(due)}) AND due_at <= {{now}} ORDER BY seq {{for_update}}",
+        *(row[0] for row in due),
+    ):
+        fates.setdefault(fate, []).append(seq)
+    for fate, seqs in fates.items():
+        db.execute(f"{_CHANGES[fate]} WHERE seq IN ({marks(seqs)})", *seqs)
+    advance(db, partitions)
+    db.notify(channel(queue))
+    return Progress(len(due), len(fates.get("expired", ())))
+
+
+def lanes_with_due(db: Connection) -> list[tuple[str, str]]:
+    """Each queue and subscriber that has a timer to run."""
+    sql = "SELECT DISTINCT queue, subscriber FROM onhand_queue_messages WHERE due_at <= {now}"
+    return [(queue, subscriber) for queue, subscriber in db.all(sql)]

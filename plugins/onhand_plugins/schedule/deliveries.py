@@ -1,0 +1,166 @@
+"""Carries out pending deliveries. Each attempt is claimed first, so one scheduler makes it."""
+
+import logging
+from datetime import datetime
+from typing import NamedTuple
+
+import anyio
+from pydantic_core import from_json
+
+from onhand import InvalidInput, OnhandError, Runtime
+from onhand.capabilities import (
+    Connection,
+    Database,
+    Destination,
+    HttpDestination,
+    Queue,
+    QueueDestination,
+    Sandbox,
+    SandboxDestination,
+)
+from onhand.toolkit import ThreadPool, from_timestamp, seconds, summarize
+from onhand_plugins.schedule import webhooks
+from onhand_plugins.schedule.firing import message_options
+from onhand_plugins.schedule.settings import ScheduleSettings
+from onhand_plugins.schedule.tables import DELIVERIES_CHANNEL, to_destination
+
+QUEUE_TIMEOUT = 30
+QUEUE_ATTEMPTS = 20
+MARGIN = 30  # for a sandbox to start, and again for an attempt's outcome to be recorded
+MAX_TEXT = 2000
+
+logger = logging.getLogger("onhand.schedule")
+
+
+class Attempt(NamedTuple):
+    id: str
+    tenant: str | None
+    schedule: str
+    run: datetime
+    number: int
+    to: Destination
+
+    @property
+    def timeout(self) -> float:
+        if isinstance(self.to, QueueDestination):
+            return QUEUE_TIMEOUT
+        extra = MARGIN if isinstance(self.to, SandboxDestination) else 0
+        return seconds(self.to.timeout, "timeout") + extra
+
+    @property
+    def allowed(self) -> int:
+        return QUEUE_ATTEMPTS if isinstance(self.to, QueueDestination) else self.to.max_attempts
+
+
+class Outcome(NamedTuple):
+    result: str | None = None
+    error: str | None = None
+    hopeless: bool = False
+
+
+class Courier:
+    """Claims, makes and records attempts, for all tenants."""
+
+    def __init__(self, database: Database, runtime: Runtime, settings: ScheduleSettings) -> None:
+        self._database = database
+        self._runtime = runtime
+        self._settings = settings
+        self.threads = ThreadPool("onhand-schedule", settings.concurrency)
+
+    def claim(self, db: Connection) -> Attempt | None:
+        """The next attempt that is due. Until its time is up, no other scheduler sees it as due."""
+        while row := db.one(
+            "SELECT id, tenant, schedule, scheduled_at, attempts, destination"
+            " FROM onhand_schedule_deliveries WHERE due_at <= {now}"
+            " ORDER BY due_at LIMIT 1 {skip_locked}"
+        ):
+            delivery_id, tenant, schedule, run, made, destination = row
+            to = to_destination(from_json(destination))
+            last = Attempt(
+                delivery_id, tenant or None, schedule, from_timestamp(float(run)), made, to
+            )
+            if made >= last.allowed:
+                self._record(db, last, Outcome(error="its scheduler died during the attempt"))
+                continue
+            db.execute(
+                "UPDATE onhand_schedule_deliveries SET attempts = ?, due_at = {now} + ?"
+                " WHERE id = ?",
+                *(made + 1, last.timeout + MARGIN, delivery_id),
+            )
+            return last._replace(number=made + 1)
+        return None
+
+    async def deliver(self, attempt: Attempt) -> None:
+        """Makes the attempt and records how it went, also if it is cancelled."""
+        outcome = Outcome(error="its scheduler was stopped during the attempt")
+        try:
+            with anyio.fail_after(attempt.timeout):
+                outcome = await self._send(attempt)
+        except TimeoutError:
+            outcome = Outcome(error=f"no answer came within {attempt.timeout:g} seconds")
+        except Exception as error:
+            outcome = Outcome(error=summarize(error), hopeless=isinstance(error, InvalidInput))
+        finally:
+            if outcome.error is not None:
+                logger.warning(
+                    "Attempt %d of the schedule %r failed: %s",
+                    *(attempt.number, attempt.schedule, outcome.error),
+                )
+            with anyio.move_on_after(self._runtime.settings.stop_timeout, shield=True):
+                try:
+                    await self._database.write(lambda db: self._record(db, attempt, outcome))
+                except OnhandError:
+                    logger.exception("Can't record a delivery of the schedule %r", attempt.schedule)
+
+    async def _send(self, attempt: Attempt) -> Outcome:
+        to = attempt.to
+        if isinstance(to, HttpDestination):
+            return await self._call(attempt, to)
+        async with self._runtime.context(tenant=attempt.tenant) as context:
+            if isinstance(to, SandboxDestination):
+                return await _run(await context.require(Sandbox), attempt, to)
+            # A queue outside the database: the key keeps a repeated attempt from counting twice.
+            options = message_options(to, attempt.schedule, attempt.run)
+            options["idempotency_key"] = attempt.id
+            queue = await context.require(Queue)
+            return Outcome((await queue.publish(to.queue, to.payload, **options)).id)
+
+    async def _call(self, attempt: Attempt, to: HttpDestination) -> Outcome:
+        envelope = {
+            "schedule": attempt.schedule,
+            "tenant": attempt.tenant,
+            "scheduled_at": attempt.run.isoformat(),
+            "payload": to.payload,
+        }
+        status, text = await webhooks.call(to, attempt.id, envelope, self._settings, self.threads)
+        error = None if 200 <= status < 300 else f"the server answered with {status}"
+        return Outcome(f"{status} {text}".rstrip(), error)
+
+    def _record(self, db: Connection, attempt: Attempt, outcome: Outcome) -> None:
+        if outcome.error is not None and attempt.number < attempt.allowed and not outcome.hopeless:
+            backoff = self._settings.backoff * 2.0 ** (attempt.number - 1)
+            change = "due_at = {now} + ?"
+            value: object = min(backoff, self._settings.max_backoff)
+        else:
+            change = "status = ?, finished_at = {now}, due_at = NULL, destination = NULL"
+            value = "succeeded" if outcome.error is None else "failed"
+        db.execute(
+            f"UPDATE onhand_schedule_deliveries SET {change}, result = ?, error = ?"
+            " WHERE id = ? AND attempts = ? AND status = 'pending'",
+            *(value, _storable(outcome.result), _storable(outcome.error), attempt.id),
+            attempt.number,
+        )
+        db.notify(DELIVERIES_CHANNEL)
+
+
+async def _run(sandbox: Sandbox, attempt: Attempt, to: SandboxDestination) -> Outcome:
+    env = {"SCHEDULE_NAME": attempt.schedule, "SCHEDULED_AT": attempt.run.isoformat()}
+    done = await sandbox.run(
+        to.command, env=env, timeout=to.timeout, max_output=MAX_TEXT - 200, merge_stderr=True
+    )
+    error = "it ran out of time" if done.timed_out else f"it exited with {done.exit_code}"
+    return Outcome(f"{done.exit_code} {done.stdout}".rstrip(), None if done.ok else error)
+
+
+def _storable(text: str | None) -> str | None:
+    return text and text[:MAX_TEXT].replace("\0", "\ufffd").encode(errors="replace").decode()

@@ -1,0 +1,167 @@
+"""Turns a schedule's runs into messages and pending deliveries, inside one transaction."""
+
+from dataclasses import asdict
+from datetime import datetime, timedelta
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from pydantic_core import to_json
+
+from onhand.capabilities import (
+    Connection,
+    Destination,
+    HttpDestination,
+    MessageOptions,
+    Queue,
+    QueueDestination,
+    Schedule,
+    ScheduleDelivery,
+)
+from onhand.toolkit import from_timestamp, new_id
+from onhand_plugins.schedule.settings import ScheduleSettings
+from onhand_plugins.schedule.tables import (
+    DELIVERIES_CHANNEL,
+    DELIVERY,
+    load_schedule,
+    to_delivery,
+)
+
+RUNS_AT_ONCE = 50
+
+_INSERT = (
+    f"INSERT INTO onhand_schedule_deliveries (tenant, {DELIVERY}, due_at, destination)"
+    f" VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING {DELIVERY}"
+)
+_FORGET_OLD = """DELETE FROM onhand_schedule_deliveries
+    WHERE tenant = ? AND schedule = ? AND status <> 'pending' AND seq <= (
+        SELECT seq FROM onhand_schedule_deliveries WHERE tenant = ? AND schedule = ?
+        ORDER BY seq DESC LIMIT 1 OFFSET ?)"""
+
+
+class Plan(NamedTuple):
+    """The runs to make now, the first of any that are passed over, and the run to come."""
+
+    runs: list[datetime]
+    skipped: datetime | None
+    following: datetime | None
+
+
+def plan(schedule: Schedule, now: datetime, missed_after: float) -> Plan:
+    """What is due, by the schedule's policy for runs that are more than `missed_after` late."""
+    run, skipped = schedule.next_run_at, None
+    cutoff = now - timedelta(seconds=missed_after)
+    if run is not None and run <= cutoff and schedule.missed != "all":
+        first = run
+        if schedule.missed == "latest":
+            run = _last_until(schedule, first, now)
+        else:
+            run = schedule.next_after(cutoff)
+        skipped = None if run == first else first
+    runs: list[datetime] = []
+    while run is not None and run <= now and len(runs) < RUNS_AT_ONCE:
+        runs.append(run)
+        run = schedule.next_after(run)
+    return Plan(runs, skipped, run)
+
+
+def _last_until(schedule: Schedule, run: datetime, end: datetime) -> datetime:
+    """The last run up to `end`. It halves the gap, since there may be millions in it."""
+    while (following := schedule.next_after(run)) and following <= end:
+        middle = following + (end - following) / 2
+        later = schedule.next_after(middle)
+        run, end = (later, end) if later and later <= end else (following, middle)
+    return run
+
+
+def message_options(destination: QueueDestination, name: str, run: datetime) -> MessageOptions:
+    return {
+        "metadata": {**destination.metadata, "schedule": name, "scheduled_at": run.isoformat()},
+        "priority": destination.priority,
+        "partition_key": destination.partition_key,
+    }
+
+
+class Firing:
+    """Fires one tenant's schedules. The lock on a schedule's row is the claim on its runs."""
+
+    def __init__(self, tenant: str, queue: Queue | None, settings: ScheduleSettings) -> None:
+        self._tenant = tenant
+        self._queue = queue.for_tenant(tenant or None) if queue and queue.in_database else None
+        self._settings = settings
+
+    def fire_due(self, db: Connection, name: str) -> None:
+        """Makes the runs that are due, unless another scheduler has made them."""
+        schedule = load_schedule(db, self._tenant, name, "{for_update}")
+        if schedule is None:
+            return
+        now = db.now()
+        runs, skipped, following = plan(schedule, from_timestamp(now), self._settings.missed_after)
+        if skipped is not None:
+            for destination in schedule.destinations:
+                why = "no scheduler was running from this run until the next that is recorded"
+                self._record(db, name, destination, skipped, now, "skipped", error=why)
+        for run in runs:
+            self._fire(db, schedule, run, now)
+        if skipped or runs:
+            self._note(db, name, runs[-1] if runs else schedule.last_run_at, following)
+
+    def fire_now(self, db: Connection, name: str) -> list[ScheduleDelivery] | None:
+        schedule = load_schedule(db, self._tenant, name, "{for_update}")
+        if schedule is None:
+            return None
+        now = db.now()
+        deliveries = self._fire(db, schedule, from_timestamp(now), now)
+        self._note(db, name, from_timestamp(now), schedule.next_run_at)
+        return deliveries
+
+    def _fire(
+        self, db: Connection, schedule: Schedule, run: datetime, now: float
+    ) -> list[ScheduleDelivery]:
+        deliveries = []
+        for to in schedule.destinations:
+            status, message_id = "pending", None
+            if isinstance(to, QueueDestination) and self._queue is not None:
+                options = message_options(to, schedule.name, run)
+                message_id = self._queue.publish_in(db, to.queue, to.payload, **options).id
+                status = "succeeded"
+            deliveries.append(self._record(db, schedule.name, to, run, now, status, message_id))
+        return deliveries
+
+    def _record(
+        self,
+        db: Connection,
+        name: str,
+        to: Destination,
+        run: datetime,
+        now: float,
+        status: str,
+        result: str | None = None,
+        error: str | None = None,
+    ) -> ScheduleDelivery:
+        pending = status == "pending"
+        [row] = db.all(
+            _INSERT,
+            *(self._tenant, new_id("delivery"), name, to.kind, _target(to), status),
+            *(int(status == "succeeded"), run.timestamp(), None if pending else now, result, error),
+            *((now, to_json(asdict(to))) if pending else (None, None)),
+        )
+        if pending:
+            db.notify(DELIVERIES_CHANNEL)
+        return to_delivery(row)
+
+    def _note(
+        self, db: Connection, name: str, last: datetime | None, following: datetime | None
+    ) -> None:
+        place = self._tenant, name
+        db.execute(
+            "UPDATE onhand_schedules SET last_run_at = ?, next_run_at = ?"
+            " WHERE tenant = ? AND name = ?",
+            *(last and last.timestamp(), following and following.timestamp(), *place),
+        )
+        db.execute(_FORGET_OLD, *place, *place, self._settings.history)
+
+
+def _target(destination: Destination) -> str:
+    if isinstance(destination, HttpDestination):
+        return urlsplit(destination.url).netloc  # the rest of a URL often holds a token
+    return destination.queue if isinstance(destination, QueueDestination) else "sandbox"

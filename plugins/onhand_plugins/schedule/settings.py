@@ -1,0 +1,21 @@
+"""The `schedule` section of the settings."""
+
+from typing import Annotated
+
+from pydantic import Field, SecretStr
+
+from onhand import Settings
+
+_Host = Annotated[str, Field(pattern=r"^((\*\.)?[\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?$")]
+
+
+class ScheduleSettings(Settings, section="schedule"):
+    """Durations are in seconds. `history` is how many deliveries of each schedule are kept."""
+
+    allowed_hosts: tuple[_Host, ...] = ()
+    signing_secret: SecretStr | None = None
+    missed_after: float = Field(default=60, gt=0, le=1e9)
+    backoff: float = Field(default=5, ge=0, le=1e9)
+    max_backoff: float = Field(default=3600, ge=0, le=1e9)
+    concurrency: int = Field(default=10, ge=1)
+    history: int = Field(default=1000, ge=1)

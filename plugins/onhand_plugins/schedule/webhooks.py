@@ -1,0 +1,105 @@
+"""HTTP destinations: the allow-list, the signature of Standard Webhooks, and the request."""
+
+import base64
+import hmac
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from urllib.parse import urlsplit
+
+from pydantic_core import to_json
+
+from onhand import InvalidInput, Misconfigured
+from onhand.capabilities import HttpDestination
+from onhand.toolkit import ThreadPool, seconds
+from onhand_plugins.schedule.settings import ScheduleSettings
+
+MAX_RESPONSE_BYTES = 2000
+
+
+def check_allowed(url: str, settings: ScheduleSettings) -> None:
+    """Refuses a URL that may not be called, and any URL while requests can't be signed."""
+    host, port = _address(url)
+    if not any(_covers(entry, host, port) for entry in settings.allowed_hosts):
+        raise InvalidInput(
+            f"schedules may not call {urlsplit(url).netloc}", fix="add it to schedule.allowed_hosts"
+        )
+    _signing_key(settings)
+
+
+async def call(
+    destination: HttpDestination,
+    delivery_id: str,
+    envelope: Mapping[str, object],
+    settings: ScheduleSettings,
+    threads: ThreadPool,
+) -> tuple[int, str]:
+    """The response's status and the start of its body. It follows no redirect and uses no proxy."""
+    from http.client import HTTPConnection, HTTPSConnection
+
+    check_allowed(destination.url, settings)
+    body = b"" if destination.method == "GET" else to_json(envelope)
+    headers = {**destination.headers, **_signed(delivery_id, body, _signing_key(settings))}
+    if body:
+        headers["content-type"] = "application/json"
+    url = urlsplit(destination.url)
+    path = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
+    sockets: list[socket.socket] = []
+    abandoned = False
+
+    def exchange() -> tuple[int, str]:
+        timeout = seconds(destination.timeout, "timeout")
+        with closing(connect(*_address(destination.url), timeout=timeout)) as connection:
+            connection.connect()
+            sockets.append(connection.sock)
+            if abandoned:
+                raise TimeoutError
+            connection.request(destination.method, path, body or None, headers)
+            with connection.getresponse() as response:
+                return response.status, response.read(MAX_RESPONSE_BYTES).decode(errors="replace")
+
+    try:
+        return await threads.run(exchange)
+    finally:
+        # A server that answers byte by byte would otherwise keep the thread for ever.
+        abandoned = True
+        for connected in sockets:
+            with suppress(OSError):
+                connected.shutdown(socket.SHUT_RDWR)
+
+
+def _address(url: str) -> tuple[str, int]:
+    """The host and port that are both checked and connected to."""
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _covers(entry: str, host: str, port: int) -> bool:
+    name = urlsplit(f"//{entry}").hostname or ""
+    same_host = host.endswith(name[1:]) if name.startswith("*.") else host == name
+    return same_host and entry.lower() in (name, f"[{name}]", f"{name}:{port}", f"[{name}]:{port}")
+
+
+def _signed(delivery_id: str, body: bytes, key: bytes) -> dict[str, str]:
+    timestamp = str(int(time.time()))
+    digest = hmac.digest(key, f"{delivery_id}.{timestamp}.".encode() + body, "sha256")
+    return {
+        "webhook-id": delivery_id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
+    }
+
+
+def _signing_key(settings: ScheduleSettings) -> bytes:
+    fix = 'set schedule.signing_secret to the output of: echo "whsec_$(openssl rand -base64 32)"'
+    secret = settings.signing_secret.get_secret_value().strip() if settings.signing_secret else ""
+    if not secret.removeprefix("whsec_"):
+        raise Misconfigured("an HTTP destination needs a secret to sign with", fix=fix)
+    if not secret.startswith("whsec_"):
+        return secret.encode()
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_") + "==")
+    except ValueError:
+        raise Misconfigured("schedule.signing_secret is not base64 after whsec_", fix=fix) from None

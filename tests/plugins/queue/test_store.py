@@ -1,0 +1,74 @@
+import anyio
+import pytest
+
+from onhand import ContextBuilder, Misconfigured
+from onhand.capabilities import Database, Queue
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def onhand_settings(engine_settings):
+    policy = {"visibility": 100, "max_attempts": 3, "named": {"special": {"max_attempts": 7}}}
+    return {**engine_settings, "queue": policy}
+
+
+@pytest.fixture
+async def queue(onhand_runtime):
+    return await onhand_runtime.require(Queue)
+
+
+async def test_queues_own_options_come_before_its_names_and_then_the_general_ones(queue):
+    view = queue.for_tenant("red")
+    await view.create_queue("own", max_attempts=9, visibility=50)
+    for name, expected in {"plain": (3, 100), "special": (7, 100), "own": (9, 50)}.items():
+        await view.publish(name, None)
+        for found in await view.get_queue(name), await view.receive(name):
+            assert (found.max_attempts, found.visibility) == expected
+
+
+async def test_misspelt_option_of_a_named_queue_is_refused(sqlite_settings):
+    settings = {**sqlite_settings, "queue": {"named": {"jobs": {"max_atempts": 1}}}}
+    with pytest.raises(Misconfigured, match="max_atempts"):
+        async with ContextBuilder(settings).build():
+            pass
+
+
+async def test_message_published_in_a_write_shares_its_fate(onhand_runtime, queue):
+    def fail(db):
+        queue.publish_in(db, "q", "undone")
+        raise KeyError
+
+    database = await onhand_runtime.require(Database)
+    with pytest.raises(KeyError):
+        await database.write(fail)
+    await database.write(lambda db: queue.publish_in(db, "q", "committed"))
+    assert [message.payload for message in await queue.receive_many("q")] == ["committed"]
+
+
+async def test_finished_and_expired_messages_leave_no_rows(onhand_runtime, queue):
+    await queue.create_queue("done", idempotency_window=0.01)
+    await queue.publish("done", 1, idempotency_key="k", partition_key="p")
+    await (await queue.receive("done")).ack()
+    await queue.for_tenant("red").publish_many("unread", range(300), ttl=0.01)
+    await anyio.sleep(0.03)
+    await queue.sweep()
+    database = await onhand_runtime.require(Database)
+    tables = "onhand_queue_messages", "onhand_queue_keys"
+    rows = await database.read(lambda db: [db.all(f"SELECT 1 FROM {table}") for table in tables])
+    assert rows == [[], []]
+
+
+async def test_long_poll_hears_of_another_runtimes_message(onhand_settings, queue):
+    async def publish_elsewhere():
+        async with ContextBuilder(onhand_settings).build() as other:
+            await (await other.require(Queue)).publish("q", "from afar")
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(publish_elsewhere)
+        assert (await queue.receive("q", wait=60)).payload == "from afar"

@@ -1,0 +1,209 @@
+import base64
+import threading
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from standardwebhooks import Webhook
+
+from onhand import ContextBuilder, InvalidInput, Misconfigured
+from onhand.capabilities import HttpDestination, SandboxDestination, Schedules, Workspace
+from onhand.worker import run_worker
+from onhand_plugins.schedule.settings import ScheduleSettings
+from onhand_plugins.schedule.webhooks import check_allowed
+from tests.support.options import program
+from tests.support.workers import until
+
+pytestmark = pytest.mark.anyio
+
+SECRET = f"whsec_{base64.b64encode(b'a secret only for these tests').decode()}"
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Answers with the server's `statuses` in turn. `None` stands for an answer without end."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.server.requests.append((self.path, dict(self.headers), body))
+        status = self.server.statuses.pop(0)
+        self.send_response(status or 200)
+        self.send_header("location", self.server.redirect)
+        self.end_headers()
+        with suppress(OSError):
+            self.wfile.write(b"noted\0")
+            while status is None and not self.server.hung_up.wait(0.02):
+                self.wfile.write(b".")
+        self.server.hung_up.set()
+
+    do_GET = do_POST  # noqa: N815
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serving():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.statuses, server.redirect = [], [200], "/"
+        server.hung_up = threading.Event()
+        server.host = f"127.0.0.1:{server.server_port}"
+        thread = threading.Thread(target=server.serve_forever, args=[0.01])
+        thread.start()
+        try:
+            yield server
+        finally:
+            server.hung_up.set()
+            server.shutdown()
+            thread.join()
+
+
+@pytest.fixture
+def allowed():
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture
+def other():
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def onhand_settings(engine_settings, allowed):
+    schedule = {"allowed_hosts": [allowed.host], "signing_secret": SECRET, "backoff": 0.01}
+    return {**engine_settings, "schedule": schedule}
+
+
+@pytest.fixture
+async def schedules(onhand_runtime):
+    return (await onhand_runtime.require(Schedules)).for_tenant("red")
+
+
+async def outcome(runtime, schedules, destination=None):
+    """The finished delivery of the schedule "s", which is made if a destination is given."""
+
+    async def finished():
+        return [each for each in await schedules.list_deliveries("s") if each.finished_at]
+
+    if destination is not None:
+        await schedules.create("s", destination, at=datetime.now(UTC))
+    async with run_worker(runtime), run_worker(runtime):
+        [delivery] = await until(finished)
+    return delivery
+
+
+async def test_url_that_fails_twice_gets_a_signed_third_try(onhand_runtime, schedules, allowed):
+    allowed.statuses = [500, 503, 200]
+    to = HttpDestination(f"http://{allowed.host}/hook?token=t", {"n": "ü"}, headers={"x-team": "a"})
+    delivery = await outcome(onhand_runtime, schedules, to)
+    assert (delivery.status, delivery.attempts, delivery.error) == ("succeeded", 3, None)
+    assert (delivery.target, delivery.result) == (allowed.host, "200 noted\ufffd")
+    assert [headers["webhook-id"] for _, headers, _ in allowed.requests] == [delivery.id] * 3
+    path, headers, body = allowed.requests[-1]
+    assert (path, headers["x-team"]) == ("/hook?token=t", "a")
+    assert Webhook(SECRET).verify(body, headers) == {
+        "schedule": "s",
+        "tenant": "red",
+        "scheduled_at": delivery.scheduled_at.isoformat(),
+        "payload": {"n": "ü"},
+    }
+    assert "token" not in repr(await schedules.get("s"))
+
+
+async def test_host_off_the_list_gets_no_request(onhand_runtime, onhand_settings, schedules, other):
+    to = HttpDestination(f"http://{other.host}/")
+    with pytest.raises(InvalidInput, match="allowed_hosts"):
+        await schedules.create("s", to, every=60)
+    once = {"schedule": {"allowed_hosts": [other.host], "signing_secret": SECRET}}
+    async with ContextBuilder({**onhand_settings, **once}).build() as earlier:
+        view = (await earlier.require(Schedules)).for_tenant("red")
+        await view.create("s", to, at=datetime.now(UTC))
+    delivery = await outcome(onhand_runtime, schedules)
+    assert (delivery.status, delivery.attempts, other.requests) == ("failed", 1, [])
+    assert "allowed_hosts" in delivery.error
+
+
+async def test_neither_redirect_nor_proxy_leads_elsewhere(
+    onhand_runtime, schedules, allowed, other, monkeypatch
+):
+    allowed.statuses, allowed.redirect = [302, 307], f"http://{other.host}/"
+    monkeypatch.setenv("http_proxy", allowed.redirect)
+    monkeypatch.setenv("no_proxy", "")
+    to = HttpDestination(f"http://{allowed.host}", method="GET", max_attempts=2)
+    delivery = await outcome(onhand_runtime, schedules, to)
+    assert (delivery.status, delivery.error) == ("failed", "the server answered with 307")
+    assert (len(allowed.requests), other.requests) == (2, [])
+
+
+async def test_answer_without_end_is_given_up_on(onhand_runtime, schedules, allowed):
+    allowed.statuses = [None]
+    to = HttpDestination(f"http://{allowed.host}", timeout=0.3, max_attempts=1)
+    delivery = await outcome(onhand_runtime, schedules, to)
+    assert delivery.error == "no answer came within 0.3 seconds"
+    await until(lambda: allowed.hung_up.is_set() or not allowed.requests, patience=20)
+
+
+async def test_attempt_that_a_stop_cuts_short_is_made_again(onhand_runtime, schedules, allowed):
+    allowed.statuses = [None, 200]
+    await schedules.create("s", HttpDestination(f"http://{allowed.host}"), at=datetime.now(UTC))
+    async with run_worker(onhand_runtime, grace=0):
+        await until(lambda: allowed.requests)
+    delivery = await outcome(onhand_runtime, schedules)
+    assert (delivery.status, delivery.attempts) == ("succeeded", 2)
+
+
+async def test_command_runs_in_the_sandbox_of_the_schedules_tenant(engine_settings, tmp_path):
+    program("bwrap", install="bubblewrap")
+    (tmp_path / "files").mkdir()
+    settings = {**engine_settings, "workspace": {"root": tmp_path / "files"}}
+    async with ContextBuilder(settings).build() as runtime, runtime.context(tenant="red") as ctx:
+        to = SandboxDestination('echo "$SCHEDULE_NAME" > ran; echo oops >&2; exit 3')
+        delivery = await outcome(runtime, await ctx.require(Schedules), to)
+        assert (delivery.result, delivery.error) == ("3 oops", "it exited with 3")
+        assert await (await ctx.require(Workspace)).read_text("ran") == "s\n"
+
+
+async def test_missing_sandbox_is_recorded_as_the_cause(sqlite_settings):
+    async with ContextBuilder(sqlite_settings).build() as runtime:
+        schedules = await runtime.require(Schedules)
+        delivery = await outcome(runtime, schedules, SandboxDestination("true"))
+    assert (delivery.status, "sandbox is unavailable" in delivery.error) == ("failed", True)
+
+
+def test_allow_list_matches_whole_names_and_the_ports_that_it_gives():
+    hosts = ["Hooks.example", "*.team.example", "api.example:443", "[::1]:8000"]
+    settings = ScheduleSettings(allowed_hosts=hosts, signing_secret="plain text")
+    for url in ("http://hooks.EXAMPLE:81", "http://a.team.example", "https://api.example"):
+        check_allowed(url, settings)
+    check_allowed("http://[::1]:8000/", settings)
+    for host in ("hooks.example.test", "xhooks.example", "myteam.example", "api.example", "[::1]"):
+        with pytest.raises(InvalidInput, match="may not call"):
+            check_allowed(f"http://{host}/hooks.example", settings)
+    with pytest.raises(Misconfigured, match="signing_secret"):
+        check_allowed("http://hooks.example", ScheduleSettings(allowed_hosts=hosts))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ({"url": "ftp://a.example"}, "http://"),
+        ({"url": "http://a.example:99999"}, "port"),
+        ({"url": "http://a.example@b.example"}, "credentials"),
+        ({"url": "http://a.example\\.b.example"}, "backslash"),
+        ({"url": "http://a.example/\r\nx: y"}, "printable"),
+        ({"headers": {"x": "a\r\ny: b"}}, "printable"),
+        ({"headers": {"Host": "b.example"}}, "set by the scheduler"),
+        ({"payload": b"bytes"}, "JSON"),
+        ({"max_attempts": 0}, "max_attempts"),
+    ],
+)
+def test_request_that_could_not_be_sent_as_written_is_refused(arguments, complaint):
+    with pytest.raises(InvalidInput, match=complaint):
+        HttpDestination(**{"url": "http://a.example", **arguments})
