@@ -92,7 +92,7 @@ def test_a_full_disk_leaves_the_previous_export_and_nothing_else(source, tmp_pat
 def test_a_terminal_shows_progress_while_the_export_stays_clean(source):
     ours, theirs = pty.openpty()
     with (
-        open(ours, "rb", buffering=0) as terminal,
+        os.fdopen(ours, "rb", buffering=0) as terminal,
         subprocess.Popen(
             [sys.executable, "-m", "onhand", "export", "-"],
             env={**os.environ, **as_environment(source), "TERM": "xterm"},

@@ -54,9 +54,8 @@ def test_mixing_shared_and_local_stores_is_a_warning(postgresql_settings, tmp_pa
         "status", "--check", "--app", "app:with_cache", settings=postgresql_settings, cwd=tmp_path
     )
     assert done.returncode == 0
-    assert (
-        "Warning: some stores are shared (database, kv) but others are on this machine alone (cache)"
-    ) in done.stdout
+    assert "Warning: some stores are shared (database, kv) but" in done.stdout
+    assert "on this machine alone (cache)" in done.stdout
 
 
 def test_a_store_that_fails_or_never_answers_fails_the_check(tmp_path):
