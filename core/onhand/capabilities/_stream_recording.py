@@ -10,20 +10,23 @@ import anyio
 from onhand import Context, Event, Subscription
 from onhand.capabilities._leases import alongside
 from onhand.capabilities._stream_chunks import MAX_WRITE_BYTES
+from onhand.toolkit import check_shape
 
 if TYPE_CHECKING:
     from onhand.capabilities.stream import Streams
 
 MAX_BACKLOG_BYTES = 64 * 1024 * 1024
 MAX_BATCH = 1000
+LEASE = 30
 
 
 async def start_recording(streams: "Streams", id: str, context: Context[Any], pattern: str) -> None:
     """Listens from now on, and leaves the writing to the context's background."""
-    backlog = _Backlog()
+    backlog, listening = _Backlog(), AsyncExitStack()
+    await streams.renew_writer(id, LEASE)  # before anyone has the id, in case this process dies
 
-    async def record(listening: AsyncExitStack) -> None:
-        async with listening, streams.writer(id) as writer, alongside(wait_for_end):
+    async def record() -> None:
+        async with listening, streams.writer(id, lease=LEASE) as writer, alongside(wait_for_end):
             while batch := await backlog.take():
                 await writer._write_encoded(batch)
 
@@ -36,7 +39,7 @@ async def start_recording(streams: "Streams", id: str, context: Context[Any], pa
         # A subscription ends with its context, a child too, for which no event says so.
         lifetime: Subscription = await stack.enter_async_context(context.subscribe("", buffer=1))
         stack.callback(context.on(pattern, backlog.add))
-        context.wait_until(record(listening := AsyncExitStack()))
+        context.wait_until(record)
         listening.push_async_exit(stack.pop_all())
 
 
@@ -53,8 +56,12 @@ class _Backlog:
     def add(self, event: Event) -> None:
         if self._ended:
             return
-        line = _line(event)  # at once, because the sender may go on to change the data
-        if len(line) > min(MAX_WRITE_BYTES, MAX_BACKLOG_BYTES - self._size):
+        try:
+            check_shape(event.data, "an event", MAX_WRITE_BYTES)
+            line = _line(event)  # at once, because the sender may go on to change the data
+        except ValueError:
+            line = None
+        if line is None or len(line) > min(MAX_WRITE_BYTES, MAX_BACKLOG_BYTES - self._size):
             missed = self._gap.data["count"] if self._gap else 0
             self._gap = replace(event, type="events.missed", data={"count": missed + 1})
         else:

@@ -3,6 +3,11 @@ import pytest
 from onhand.testing.conformance import KeyValueConformance, LocksConformance, StreamsConformance
 
 
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
 @pytest.fixture
 def onhand_settings(redis_settings):
     return {**redis_settings, "providers": dict.fromkeys(["kv", "locks", "streams"], "redis")}
