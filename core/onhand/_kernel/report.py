@@ -10,7 +10,7 @@ from onhand._kernel.capability import is_subclass, name_of
 from onhand._kernel.discovery import Plugin
 from onhand._kernel.events import jsonable
 from onhand._kernel.graph import Graph, Plan
-from onhand._kernel.providers import Provider
+from onhand._kernel.providers import Provider, is_settings
 from onhand._kernel.settings import CoreSettings, Settings
 
 
@@ -30,6 +30,7 @@ class CapabilityStatus:
     """One service: its provider, or the `reason` for its absence and the `fix`.
 
     `per_context` means that each context decides whether it has the service, or from whom.
+    `needs` names the services that its provider uses.
     """
 
     name: str
@@ -41,6 +42,7 @@ class CapabilityStatus:
     per_context: bool = False
     detail: str | None = None
     decorators: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
     reason: str | None = None
     fix: str | None = None
 
@@ -124,6 +126,7 @@ def _capability_status(graph: Graph, plan: Plan) -> CapabilityStatus:
             name, plan.key, False, reason=plan.absent.reason, fix=plan.absent.fix
         )
     provider = plan.candidates[0]
+    needed = provider.recipe.dependencies
     return CapabilityStatus(
         name,
         plan.key,
@@ -134,6 +137,7 @@ def _capability_status(graph: Graph, plan: Plan) -> CapabilityStatus:
         per_context=provider in graph.per_context,
         detail=_detail(graph, provider),
         decorators=tuple(decorator.name for decorator in plan.decorators),
+        needs=tuple(name_of(d.key) for d in needed if d.kind == "service" and not is_settings(d)),
     )
 
 
