@@ -3,7 +3,7 @@
 import asyncio
 import time
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from playwright.async_api import BrowserContext, ConsoleMessage, Request, Response, WebError
 
@@ -21,6 +21,7 @@ class Visit:
     def __init__(self, profile: BrowserContext) -> None:
         self.profile = profile
         self._errors: dict[PreviewError, PreviewError] = {}
+        self._syntax_errors: dict[str, tuple[str, int]] = {}
         self._reported: set[PreviewError] = set()
         self._loading: set[Request] = set()
         self._last_activity = time.monotonic()
@@ -35,6 +36,9 @@ class Visit:
         """Opens the page, and waits until it has been quiet for `settle` seconds."""
         page = await self.profile.new_page()
         page.on("crash", lambda _: self._add("exception", "the page crashed", None))
+        debugger = await self.profile.new_cdp_session(page)
+        debugger.on("Runtime.exceptionThrown", self._on_thrown)
+        await debugger.send("Runtime.enable")
         await page.goto(url, timeout=0)
         self._last_activity = time.monotonic()
         give_up = self._last_activity + settle * LONGEST_WAIT
@@ -47,11 +51,18 @@ class Visit:
 
     def report(self) -> list[PreviewError]:
         self._reported = set(self._errors)
-        return list(self._errors.values())
+        return [self._located(error) for error in self._errors.values()]
 
     def unreported(self) -> list[PreviewError]:
         late = (error for error in self._errors.values() if error not in self._reported)
-        return [replace(error, late=True) for error in late]
+        return [replace(self._located(error), late=True) for error in late]
+
+    def _located(self, error: PreviewError) -> PreviewError:
+        """Playwright takes an exception's place from its stack, and a syntax error has none."""
+        if error.url or error.message not in self._syntax_errors:
+            return error
+        url, line = self._syntax_errors[error.message]
+        return replace(error, url=url, line=line)
 
     def _add(
         self,
@@ -71,6 +82,14 @@ class Visit:
         error, place = event.error, event.location
         message = ": ".join(filter(None, [error.name, error.message]))
         self._add("exception", message, place.get("url"), place.get("line"))
+
+    def _on_thrown(self, event: dict[str, Any]) -> None:
+        details = event["exceptionDetails"]
+        message = details.get("exception", {}).get("description", "").partition("\n")[0]
+        is_wanted = message.startswith("SyntaxError") and details.get("url")
+        if is_wanted and len(self._syntax_errors) < MAX_ERRORS:
+            place = _place(details["url"], "exception"), details["lineNumber"] + 1
+            self._syntax_errors.setdefault(_bounded(message), place)
 
     def _on_console(self, message: ConsoleMessage) -> None:
         # Chromium logs failed requests itself, but with less to say than we have.
