@@ -1,9 +1,10 @@
 """What the coding tools remember from call to call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from onhand import Capability
+from onhand import Capability, ServiceError, StorageError
 from onhand.capabilities import Thread
 
 
@@ -17,11 +18,22 @@ class Conversation(Capability, name="coding_memory"):
     async def recall(self, key: str, default: Any) -> Any:
         if self._thread is None:
             return self._values.get(key, default)
-        return await self._thread.state.get(f"coding.{key}", default)
+        with _privately():
+            return await self._thread.state.get(f"coding.{key}", default)
 
     async def revise(self, key: str, change: Callable[[Any], Any], default: Any) -> Any:
         """Stores and gives `change(value)`, atomically. `change` must leave its argument alone."""
         if self._thread is None:
             self._values[key] = change(self._values.get(key, default))
             return self._values[key]
-        return await self._thread.state.update(f"coding.{key}", change, default)
+        with _privately():
+            return await self._thread.state.update(f"coding.{key}", change, default)
+
+
+@contextmanager
+def _privately() -> Iterator[None]:
+    """The model reads the workspace's storage errors, but the database's are not its business."""
+    try:
+        yield
+    except StorageError as error:
+        raise ServiceError("the thread's state could not be used") from error

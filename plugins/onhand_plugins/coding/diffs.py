@@ -37,8 +37,7 @@ def _hunks(text: str, starts: list[int], old: str, new: str) -> Iterator[str]:
 
 def _regions(text: str, starts: list[int], length: int) -> Iterator[tuple[int, int]]:
     """The lines around the matches. Regions that touch are joined."""
-    begin = end = -1
-    line_end = -1
+    begin = end = line_end = -1
     for start in starts:
         if start + length <= line_end:  # the same line again, which may be very long
             continue

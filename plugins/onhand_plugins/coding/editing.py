@@ -13,9 +13,8 @@ from os.path import commonprefix
 from onhand import ToolError
 from onhand_plugins.coding.diffs import unified_diff
 from onhand_plugins.coding.mismatch import explain_mismatch
-from onhand_plugins.coding.text import BOM, TextFile, with_plain_newlines
+from onhand_plugins.coding.text import BOM, MAX_CHANGED_BYTES, TextFile, with_plain_newlines
 
-MAX_CHANGED_BYTES = 16 * 1024 * 1024
 MAX_REPLACEMENTS = 100_000
 _PLACES_SHOWN = 10
 _LINE_ENDING = re.compile(r"\r\n|\r|\n")

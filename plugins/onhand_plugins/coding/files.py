@@ -12,10 +12,15 @@ from onhand import Context, Image, NotFound, OnhandError, ToolCall, ToolError, t
 from onhand.capabilities import Workspace
 from onhand_plugins.coding.checks import new_errors
 from onhand_plugins.coding.conversation import Conversation
-from onhand_plugins.coding.editing import MAX_CHANGED_BYTES, edit
-from onhand_plugins.coding.excerpt import Excerpt
 from onhand_plugins.coding.failures import telling_the_model
-from onhand_plugins.coding.text import BOM, TextFile, codec_named, counted, encode
+from onhand_plugins.coding.text import (
+    BOM,
+    MAX_CHANGED_BYTES,
+    TextFile,
+    codec_named,
+    counted,
+    encode,
+)
 
 MAX_IMAGE_BYTES = 5 * 1024 * 1024
 LOCK_WAIT = 120
@@ -48,6 +53,8 @@ async def read_file(
         limit: How many lines to show at most.
         encoding: The file's encoding, such as cp1252 or utf-16.
     """
+    from onhand_plugins.coding.excerpt import Excerpt
+
     name = await workspace.resolve(file_path)
     excerpt = Excerpt(name, encoding, max(offset, 1), limit)
     digest, size, media_type, picture = hashlib.sha256(), 0, None, b""
@@ -128,6 +135,8 @@ async def edit_file(
         replace_all: Replace every occurrence. Otherwise there must be exactly one.
         encoding: The file's encoding, such as cp1252 or utf-16.
     """
+    from onhand_plugins.coding.editing import edit
+
     name = await workspace.resolve(file_path)
     async with workspace.lock(name, wait=LOCK_WAIT):
         old = await _read_whole(workspace, name)

@@ -17,6 +17,8 @@ _BLANKS = {" ": "space", "\t": "tab", "\r": "carriage return"}
 
 def explain_mismatch(text: str, old: str) -> str:
     """The nearest real line to the first wrong one of `old`, and how they differ."""
+    if not text:
+        return "The file is empty: fill it with write_file."
     wanted, lines = old.split("\n"), text.split("\n")
     if re.match(r" *\d+\t", old) and re.sub(r"(?m)^ *\d+\t", "", old) in text:
         return "It has the line numbers that read_file adds. Leave them out."

@@ -16,6 +16,7 @@ from onhand import ToolError
 Matcher: TypeAlias = Callable[[str], bool]
 
 _RULES_AT_ONCE = 100
+_LONGER_THAN_ANY_PATH = 4096
 _GLOB_PART = re.compile(r"\\.|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|\*+|.", re.DOTALL)
 _CLASS_PART = re.compile(r"(\[:\w+:\])|\\?(.)(?:-\\?(.))?", re.DOTALL)
 
@@ -67,7 +68,7 @@ def _rule(line: str) -> tuple[bool, str] | None:
         trimmed += " "
     body = trimmed.removeprefix("!")
     name = body.removesuffix("/")
-    if not name or line.startswith("#"):
+    if not name or line.startswith("#") or len(line) > _LONGER_THAN_ANY_PATH:
         return None
     above = "" if "/" in name else "(?:.*/)?"
     pattern = above + _translate(name.removeprefix("/"), braces=False)

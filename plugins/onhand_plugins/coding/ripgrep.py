@@ -13,8 +13,10 @@ import anyio
 _OPTIONS = [
     *("--no-config", "--files-with-matches", "--null", "--no-messages", "--no-ignore-messages"),
     *("--hidden", "--glob=!.git", "--no-require-git", "--no-ignore-parent", "--no-ignore-global"),
-    *("--no-ignore-dot", "--no-ignore-exclude", "--crlf", "--encoding=utf-8"),
+    *("--no-ignore-dot", "--no-ignore-exclude"),
 ]
+# What ripgrep reads otherwise than git in a .gitignore, and so might skip too much for.
+_ODD_RULES = r"(?-u)^(\xEF\xBB\xBF!|([^#].*)?(\{|\[[!^:]|\*\*\*|\*\*/\s*$|\t\s*$))"
 
 
 async def files_that_may_match(
@@ -27,11 +29,19 @@ async def files_that_may_match(
     program = _installed(top)
     if program is None or "\0" in pattern:
         return None
-    command = [program, *_OPTIONS, *["--ignore-file=.gitignore"] * top_rules, f"--regexp={pattern}"]
+    command = [program, *_OPTIONS, *["--ignore-file=.gitignore"] * top_rules]
+    places = [f"./{start}", *[".gitignore"] * top_rules]
+    odd = await _run([*command, "--glob=.gitignore", "--encoding=none", _ODD_RULES, *places], top)
+    if odd != []:
+        command = [program, *_OPTIONS, "--no-ignore"]
+    return await _run(
+        [*command, "--crlf", "--encoding=utf-8", f"--regexp={pattern}", f"./{start}"], top
+    )
+
+
+async def _run(command: list[str], top: Path) -> list[str] | None:
     try:
-        done = await anyio.run_process(
-            [*command, f"./{start}"], cwd=top, stdin=DEVNULL, check=False
-        )
+        done = await anyio.run_process(command, cwd=top, stdin=DEVNULL, check=False)
     except OSError:
         return None
     if done.returncode < 0 or done.stderr:  # such as a pattern that this version doesn't know

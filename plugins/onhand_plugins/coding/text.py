@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from onhand import ToolError
 
 BOM = "\ufeff"
+MAX_CHANGED_BYTES = 16 * 1024 * 1024
 
 # These codecs hide the byte order mark, and would not always write it back as it was.
 _EXPLICIT_CODECS = {

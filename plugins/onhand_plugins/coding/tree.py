@@ -18,8 +18,9 @@ from onhand.capabilities import Workspace
 from onhand.toolkit import every_item
 from onhand_plugins.coding.patterns import IgnoreRules
 
-CHUNK_BYTES = 1024 * 1024
+CHUNK_BYTES = 64 * 1024
 MAX_IGNORE_BYTES = 1024 * 1024
+MAX_IGNORE_LINES = 10_000
 
 
 class Tree(ABC):
@@ -27,6 +28,7 @@ class Tree(ABC):
 
     def __init__(self, start: str) -> None:
         self.start = start
+        self.starts_at_folder = start[-1:] in ("", "/")
         self._rules: dict[str, list[tuple[str, IgnoreRules]]] = {}
 
     @abstractmethod
@@ -63,8 +65,11 @@ class Tree(ABC):
             above = self.rules_in(folder[: folder.rfind("/", 0, -1) + 1]) if folder else []
             content = b""
             for chunk in self.chunks(f"{folder}.gitignore"):
-                if len(content := content + chunk) > MAX_IGNORE_BYTES:
-                    raise ToolError(f"{folder}.gitignore is larger than the limit of 1 MiB")
+                content += chunk
+                if len(content) > MAX_IGNORE_BYTES or content.count(b"\n") > MAX_IGNORE_LINES:
+                    raise ToolError(
+                        f"{folder}.gitignore is past the limit of 1 MiB or 10,000 lines"
+                    )
             self._rules[folder] = [(folder, IgnoreRules(content)), *above] if content else above
         return self._rules[folder]
 

@@ -1,5 +1,10 @@
 import pytest
 
+from tests.support.display import display, x_server
+from tests.support.options import program
+
+__all__ = ["display", "x_server"]
+
 
 class Model:
     """Calls the runtime's tools in one context, as a model would."""
@@ -51,3 +56,8 @@ def model_in():
 async def model(onhand_runtime):
     async with onhand_runtime.context() as ctx:
         yield Model(onhand_runtime, ctx)
+
+
+@pytest.fixture
+def _needs_sandbox():
+    program("bwrap", install="bubblewrap")

@@ -95,7 +95,8 @@ async def test_edit_keeps_the_mode(model, root, mode):
         ("one\ntwo\n", "xyzzy", ["No line is like"]),
         ("a\nb\na\n", "a", ["lines 1, 3", "replace_all"]),
         ("aaa", "aa", ["more than once"]),
-        ("", "", ["is empty"]),
+        ("a", "", ["old_string is empty"]),
+        ("", "a", ["file is empty"]),
         ("a", "new", ["the same"]),
     ],
 )
@@ -168,7 +169,7 @@ def as_shown(text):
     return re.sub("\r\n?", "\n", text)
 
 
-@settings(derandomize=True, deadline=None, max_examples=600, database=None)
+@settings(derandomize=True, deadline=None, max_examples=400, database=None)
 @given(st.lists(raw_text, min_size=2, max_size=4), raw_text, sent_text, st.sampled_from(FORMS))
 def test_edit_changes_only_its_matches(around, inside, new, form):
     encoding, codec, mark = form

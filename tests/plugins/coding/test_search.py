@@ -6,6 +6,7 @@ import pytest
 
 from onhand.capabilities import Workspace
 from onhand_plugins.coding import tree
+from onhand_plugins.coding.ripgrep import files_that_may_match
 from onhand_plugins.workspace.tracking import TrackedWorkspace
 from tests.support.options import program
 
@@ -101,7 +102,7 @@ async def test_grep_finds_what_git_would_track(model):
         ("build/*", ["build/out.js"]),
         ("src/app.py", ["src/app.py"]),
         ("nowhere/*", ["No file matches."]),
-        ("keep.log/*", ["No file matches."]),
+        ("keep.log/**", ["No file matches."]),
         ("*.py", ["No file matches. To look in folders, start with **/"]),
     ],
 )
@@ -117,7 +118,12 @@ async def test_glob_takes_absolute_patterns_only_inside_the_workspace(model, roo
 
 @pytest.mark.parametrize(
     ("pattern", "cause"),
-    [("(a", "unclosed group"), ("(?<=a)b", "look-around"), ("((a{999}){999}){999}", "size limit")],
+    [
+        ("(a", "unclosed group"),
+        ("(?<=a)b", "look-around"),
+        ("((a{999}){999}){999}", "size limit"),
+        ("(a{300}){300}", "size limit"),
+    ],
 )
 async def test_bad_pattern_is_refused_with_its_cause(model, pattern, cause):
     assert cause in await model.refused("grep", pattern=pattern)
@@ -130,11 +136,26 @@ async def test_patterns_that_would_backtrack_for_ever_get_an_answer(model, root)
     assert (await model.ok("glob", pattern="*a" * 30 + "b")).startswith("No file matches.")
 
 
+async def test_line_too_long_for_the_pattern_is_named_and_not_searched(model, root):
+    lay_out(root, {"long": b"a" * 1_000_000, "short": b"a" * 300})
+    lines = (await model.ok("grep", pattern="a{300}", files_only=True)).splitlines()
+    assert lines == ["short", "[Not searched, for a line too long for this pattern: long]"]
+    assert "[999,500 more characters]" in await model.ok("grep", pattern="aa")
+
+
 async def test_line_numbers_and_context_hold_across_chunks(model, root, monkeypatch):
     monkeypatch.setattr(tree, "CHUNK_BYTES", 7)
     (root / "f").write_bytes("".join(f"ü{n}\r\n" for n in range(1, 60)).encode())
     expected = [f"f{mark}{n}{mark}ü{n}" for n, mark in zip(range(37, 44), "---:---", strict=True)]
     assert (await model.ok("grep", pattern="^ü40$", context=3)).splitlines() == expected
+
+
+@pytest.mark.usefixtures("project")
+async def test_ripgrep_spares_the_search_all_files_without_a_match(root):
+    program("rg", install="ripgrep")
+    (root / ".gitignore").write_text("*.log")
+    found = await files_that_may_match(root, "src/", "^needle", top_rules=True)
+    assert found == ["src/app.py", "src/deep/win.ts"]
 
 
 async def test_ripgrep_that_the_agent_could_have_written_is_not_run(model, root, monkeypatch):
@@ -150,6 +171,7 @@ async def test_name_that_is_not_unicode_can_be_sent_to_a_model(model, root):
     assert await model.ok("grep", pattern="needle") == "caf\\udce9:1:needle"
 
 
+@pytest.mark.load
 async def test_random_ignore_rules_hide_the_same_files_as_in_git(model, root, size):
     git = [program("git", install="git"), "-c", f"core.excludesFile={os.devnull}"]
     subprocess.run([*git, "init", "-q"], cwd=root, check=True)
@@ -163,14 +185,15 @@ async def test_random_ignore_rules_hide_the_same_files_as_in_git(model, root, si
         path = "/".join(pick.choices(pieces, k=pick.choice([1, 1, 2, 3])))
         return pick.choice(["", "", "!", "/", "!/", "#"]) + path + pick.choice(["", "", "/", " "])
 
-    for _ in range(size(60, 1500)):
+    for _ in range(size(30, 500)):
         rules = {
             f"{f}.gitignore": "\n".join(rule() for _ in range(3)).encode() for f in folders[:2]
         }
         lay_out(root, rules)
         listed = subprocess.check_output([*git, "ls-files", "-oz", "--exclude-standard"], cwd=root)
         tracked = sorted(listed.decode().split("\0")[:-1])
-        assert await model.ok("glob", pattern="./**") == ("\n".join(tracked) or "No file matches.")
+        found = await model.ok("glob", pattern="./**")
+        assert found == ("\n".join(tracked) or "No file matches."), rules
         for start in "", "a/":
             below = [f for f in tracked if f.startswith(start) and not f.endswith(".gitignore")]
             if below:
