@@ -79,7 +79,8 @@ class Configuration:
         overrides = merge(self._from_environment(cls), _section(self._from_code, cls))
         values = merge(from_file, overrides)
         try:
-            settings = cls.model_validate(values)
+            needs_checking = values or not _defaults_suffice(cls)
+            settings = cls.model_validate(values) if needs_checking else cls.model_construct()
         except ValidationError as error:
             raise _explain(cls, error, configured=bool(values)) from None
         if self.file:
@@ -152,6 +153,14 @@ def _section(source: Mapping[str, Any], cls: type[Settings]) -> Mapping[str, Any
     if not isinstance(section, Mapping):
         raise Misconfigured(f"the setting {cls.__section__} must be a table of keys and values")
     return section
+
+
+def _defaults_suffice(cls: type[Settings]) -> bool:
+    """Then no validator need be built, which is most of what an unused plugin would cost."""
+    checks_defaults = cls.model_config.get("validate_default")
+    if checks_defaults or cls.__pydantic_decorators__.model_validators:
+        return False
+    return not any(f.is_required() or f.validate_default for f in cls.model_fields.values())
 
 
 def _env_prefix(cls: type[Settings]) -> str:

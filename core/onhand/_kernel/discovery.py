@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
@@ -14,13 +14,16 @@ from onhand._kernel.errors import DefinitionError, did_you_mean, summarize
 from onhand._kernel.providers import Provider
 from onhand.tools import Middleware, Tool, Toolset
 
+if TYPE_CHECKING:
+    from importlib_metadata import Distribution
+
 
 @dataclass(eq=False)
 class Plugin:
     """One plugin and its offers, or the `problem` that keeps it out."""
 
     name: str
-    distribution: str | None = None
+    origin: "Distribution | None" = None
     namespace: object = None
     disabled: bool = False
     problem: str | None = None
@@ -28,6 +31,10 @@ class Plugin:
     tools: Sequence[Tool] = ()
     middleware: Sequence[Middleware] = ()
     hooks: pluggy.PluginManager | None = field(default=None, repr=False)
+
+    @property
+    def distribution(self) -> str | None:
+        return self.origin and _name_and_version(self.origin)
 
     @property
     def active(self) -> bool:
@@ -58,9 +65,9 @@ def find_plugins(
         if installed is None:
             name = name or _default_name(namespace, plugins)
             # It takes the place of an installed one of that name.
-            plugins = [p for p in plugins if p.name != name or p.distribution is None]
+            plugins = [p for p in plugins if p.name != name or p.origin is None]
             plugins.append(Plugin(name, namespace=namespace))
-    plugins.sort(key=lambda plugin: (plugin.name, plugin.distribution or ""))
+    plugins.sort(key=lambda plugin: plugin.name)
     _refuse_shared_names(plugins)
     for plugin in plugins:
         if plugin.active:
@@ -81,18 +88,20 @@ def _installed(groups: Iterable[str], is_wanted: Callable[[str], bool]) -> Itera
     import importlib_metadata  # slow to import, and not needed with discover=False
 
     entry_points = importlib_metadata.entry_points()
-    titles: dict[object, str] = {}
     seen: set[str] = set()
     for entry in (entry for group in groups for entry in entry_points.select(group=group)):
         if entry.value in seen:
             continue
         seen.add(entry.value)
-        if entry.dist is not None and entry.dist not in titles:
-            titles[entry.dist] = f"{entry.dist.name} {entry.dist.version}"
-        plugin = Plugin(entry.name, titles.get(entry.dist), disabled=not is_wanted(entry.name))
+        plugin = Plugin(entry.name, entry.dist, disabled=not is_wanted(entry.name))
         if plugin.active:
             plugin.attempt(partial(_load, plugin, entry.load))
         yield plugin
+
+
+@lru_cache(maxsize=1)  # reading it parses the whole README, and the built-in plugins share one
+def _name_and_version(distribution: "Distribution") -> str:
+    return f"{distribution.name} {distribution.version}"
 
 
 def _load(plugin: Plugin, load: Callable[[], object]) -> None:
@@ -101,7 +110,7 @@ def _load(plugin: Plugin, load: Callable[[], object]) -> None:
 
 def _default_name(namespace: object, others: list[Plugin]) -> str:
     name = str(getattr(namespace, "__name__", type(namespace).__name__))
-    taken = {plugin.name for plugin in others if plugin.distribution is None}
+    taken = {plugin.name for plugin in others if plugin.origin is None}
     return name if name not in taken else f"{name}-{len(others) + 1}"
 
 
