@@ -108,7 +108,7 @@ class ThreadState(ABC):
         return await self.extend(key, [value], keep)
 
     async def extend(self, key: str, values: Iterable[Any], keep: int | None = None) -> int:
-        """As `push`, for several values, which stay together. With none, it only trims."""
+        """As `push`, for several values, which stay together. Give none to trim a list."""
         if isinstance(values, str | bytes | Mapping):
             raise InvalidInput(
                 f"extend takes a list, not a {type(values).__name__}", fix="use push"

@@ -11,7 +11,7 @@ from onhand_plugins.auth.settings import ClaimNames
 
 
 def caller_of(claims: Mapping[str, Any], names: ClaimNames, token: str) -> Auth:
-    """The caller. A claim of the wrong shape refuses the token: skipped, it might change tenants."""
+    """The caller. A claim of the wrong shape is refused: skipping it could change the tenant."""
     rest = dict(claims)
 
     def take(name: str) -> str | None:

@@ -63,10 +63,10 @@ class ThreadRow:
 
     async def destroy(self) -> bool:
         def delete(db: Connection) -> bool:
-            sql = f"DELETE FROM onhand_threads WHERE {THREAD} RETURNING {LIVE}"
-            return bool(db.value(sql, *self.key))
+            db.execute(DELETE_EXPIRED, *self.key)
+            return bool(db.execute(f"DELETE FROM onhand_threads WHERE {THREAD}", *self.key))
 
-        if existed := await self.database.write(delete, quick=True):
+        if existed := await self.database.write(delete):
             await self._emit("thread.destroyed")
         return existed
 

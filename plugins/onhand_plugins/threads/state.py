@@ -13,16 +13,13 @@ QUICK_BYTES = 16 * 1024
 
 LIVE_STATE = "onhand_threads JOIN onhand_threads_state AS state USING (tenant, user_id, thread_id)"
 KEYS = f"SELECT key FROM {LIVE_STATE} WHERE {THREAD} AND {LIVE} ORDER BY key"
-READ_SMALL = f"""
-    SELECT state.length, is_json, CASE
-        WHEN length(item.value) <= {QUICK_BYTES} THEN item.value
-        WHEN length(state.value) <= {QUICK_BYTES} THEN state.value END
-    FROM {LIVE_STATE} LEFT JOIN onhand_threads_items AS item
-        ON (item.tenant, item.user_id, item.thread_id, item.key)
-            = (state.tenant, state.user_id, state.thread_id, state.key)
-        AND position >= next_position - ?
-    WHERE (state.tenant, state.user_id, state.thread_id, state.key) = (?, ?, ?, ?) AND {LIVE}
-    ORDER BY position"""
+IF_SMALL = f"CASE WHEN length(value) <= {QUICK_BYTES} THEN value END"
+SMALL_VALUE = f"SELECT length, is_json, {IF_SMALL} FROM {LIVE_STATE} WHERE {KEY} AND {LIVE}"
+SMALL_ITEMS = (
+    f"SELECT {IF_SMALL} FROM onhand_threads_items WHERE {KEY}"
+    f" AND EXISTS (SELECT 1 FROM onhand_threads WHERE {THREAD} AND {LIVE})"
+    " ORDER BY position DESC LIMIT ?"
+)
 INSERT_KEY = (
     "INSERT INTO onhand_threads_state AS state"
     " (tenant, user_id, thread_id, key, length, next_position, is_json, value)"
@@ -52,19 +49,21 @@ class DatabaseThreadState(ThreadState):
         await self._thread.write_existing(lambda db: db.execute(sql, *self._thread.key), 0)
 
     async def read_value(self, key: str, last: int | None) -> ThreadValue | None:
-        window = QUICK_ITEMS if last is None else min(last, QUICK_ITEMS)
-        rows = await self._thread.read(
-            lambda db: db.all(READ_SMALL, window, *self._thread.key, key), quick=True
-        )
-        if not rows:
+        place = (*self._thread.key, key)
+        if last and last <= QUICK_ITEMS:
+            rows = await self._thread.read(
+                lambda db: db.all(SMALL_ITEMS, *place, *self._thread.key, last), quick=True
+            )
+            if rows and (None,) not in rows:
+                return [item for (item,) in reversed(rows)]
+        row = await self._thread.read(lambda db: db.one(SMALL_VALUE, *place), quick=True)
+        if row is None:
             return None
-        length, is_json, value = rows[0]
-        if length is None and value is not None:
-            return Encoded(value, bool(is_json))
-        if length is not None:
-            items = [row[2] for row in rows if row[2] is not None]
-            if len(items) == (length if last is None else min(last, length)):
-                return items
+        length, is_json, small = row
+        if small is not None:
+            return Encoded(small, bool(is_json))
+        if length is not None and 0 in (length, last):
+            return []
         return await self._thread.read(partial(self._read, key=key, last=last))
 
     async def read_all(self) -> Mapping[str, ThreadValue]:

@@ -82,7 +82,8 @@ class ContextMiddleware:
 
     def _is_excluded(self, scope: Scope) -> bool:
         path: str = scope["path"].removeprefix(scope.get("root_path", ""))
-        return f"{path}/".startswith(self._excluded)
+        # A file server resolves "..", which could lead out of an excluded path.
+        return f"{path}/".startswith(self._excluded) and ".." not in path
 
     async def _arguments(self, request: HTTPConnection, runtime: Runtime) -> dict[str, Any]:
         auth = await _caller(request, runtime) if self._authenticate else None

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from onhand import Context, InvalidInput, Subscription, ToolError
+from onhand import Context, InvalidInput, Subscription, ToolError, ToolResult
 from onhand.integrations.asgi._tasks import alongside
 from onhand.toolkit import Duration, seconds
 
@@ -140,7 +140,7 @@ class _ContextEvents(SseResponse):
 
     async def _run(self, events: Subscription) -> None:
         try:
-            self._outcome = _notice("response.completed", await self._work())
+            self._outcome = _notice("response.completed", _shown(await self._work()))
         except Exception as error:
             self._failure = error
             told = {"message": str(error)} if isinstance(error, ToolError) else {}
@@ -156,6 +156,13 @@ async def _forward(events: Subscription, send: SendEvent) -> None:
             await send(_notice("events.missed", {"count": missed}))
         name = _UNFIT_FOR_A_FIELD.sub(" ", event.type)
         await send(ServerSentEvent(event.to_json(), name, str(event.sequence)))
+
+
+def _shown(result: object) -> object:
+    """Of a tool's result, only what a model may read: its output and exception may tell more."""
+    if not isinstance(result, ToolResult):
+        return result
+    return {"ok": result.ok, "text": result.text, "error": result.error and result.error.kind}
 
 
 def _notice(name: str, data: object) -> ServerSentEvent:

@@ -1,0 +1,180 @@
+import json
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import jwt
+import pytest
+
+from examples.support_bot import shop
+from tests.support.cli import onhand
+from tests.support.uvicorn_server import events_of, running_uvicorn, wait_for
+
+SECRET = "a secret for tests, of 32 bytes or more"
+
+
+def signed(user, org, role, *permissions, secret=SECRET):
+    claims = {"sub": user, "org_id": org, "org_role": role, "permissions": permissions}
+    return jwt.encode({**claims, "aud": "bot", "exp": time.time() + 3600}, secret)
+
+
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("support-bot")
+    return {"data_dir": folder / "data", "auth": {"jwt_secret": SECRET, "audience": "bot"}}
+
+
+@pytest.fixture(scope="module")
+def server(settings):
+    folder = settings["data_dir"].parent
+    with running_uvicorn("examples.support_bot.app:app", folder, settings) as server:
+        with server.client() as client:
+            assert client.get("/health").json() == "ok"
+        yield server
+    assert "Traceback" not in server.log.read_text()
+
+
+def new_key(settings, user, org, *options):
+    done = onhand("keys", "create", user, "--org", org, *options, "--json", settings=settings)
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def headers(settings):
+    """Two orgs with two users each: one with a JWT, and one with an API key."""
+    clerk = new_key(settings, "clerk", "acme", "--permission", "orders:refund")
+    viewer = new_key(settings, "viewer", "globex")
+    return {
+        "acme manager": {"Authorization": f"Bearer {signed('boss', 'acme', 'manager', '*:*')}"},
+        "acme clerk": {"X-API-Key": clerk["token"]},
+        "globex manager": {"Authorization": f"Bearer {signed('boss', 'globex', 'manager', '*:*')}"},
+        "globex viewer": {"Authorization": f"Bearer {viewer['token']}"},
+    }
+
+
+@pytest.fixture
+def users(server, headers, settings):
+    """A new browser for each user, and the sample orders as they were at first."""
+    orders = shop.ShopSettings(path=settings["data_dir"].parent / "shop.sqlite3")
+    orders.path.unlink()
+    shop.add_sample_orders(orders)
+    with ExitStack() as stack:
+        yield {name: stack.enter_context(server.client(headers=h)) for name, h in headers.items()}
+
+
+def say(user, message, **headers):
+    return user.post("/chat", json={"message": message}, headers=headers).raise_for_status().json()
+
+
+def refunded(user):
+    return [int(n) for n in re.findall(r"refunded (\d+)", say(user, "orders")["text"])]
+
+
+def test_each_org_sees_its_own_orders(users):
+    acme = "#1 anvil: paid 400, refunded 0\n#2 rope: paid 30, refunded 0"
+    globex = "#1 lamp: paid 80, refunded 0"
+    assert [say(user, "orders")["text"] for user in users.values()] == [acme, acme, globex, globex]
+
+
+def test_history_lasts_across_requests(users):
+    user = users["acme clerk"]
+    say(user, "hello")
+    say(user, "refund 5 on order 1")
+    assert [message["content"] for message in user.get("/history").json()] == [
+        "hello",
+        "I can use: list_orders, refund.",
+        "refund 5 on order 1",
+        "Refunded 5 on order #1.",
+    ]
+    assert user.get("/threads").json()[0] == user.cookies["onhand_thread"]
+
+
+def test_knowing_anothers_thread_id_shows_and_changes_nothing(users):
+    owner = users.pop("acme manager")  # the other manager has the same user id, in another org
+    say(owner, "something private")
+    history = owner.get("/history").json()
+    known = {"X-Thread-Id": owner.cookies["onhand_thread"]}
+    for other in users.values():
+        assert other.get("/history", headers=known).json() == []
+        assert known["X-Thread-Id"] not in other.get("/threads").json()
+        say(other, "mine", **known)
+        assert len(other.get("/history", headers=known).json()) == 2
+    assert owner.get("/history").json() == history != []
+
+
+def test_overlapping_requests_lose_no_turn(users):
+    user = users["globex viewer"]
+    with ThreadPoolExecutor(10) as pool:
+        list(pool.map(lambda n: say(user, str(n), **{"X-Thread-Id": "busy"}), range(10)))
+    history = user.get("/history", headers={"X-Thread-Id": "busy"}).json()
+    assert sorted(message["content"] for message in history[::2]) == list("0123456789")
+
+
+def test_refund_needs_the_permission(users):
+    assert say(users["globex viewer"], "help")["text"] == "I can use: list_orders."
+    assert "Refunded" not in say(users["globex viewer"], "refund 5 on order 1")["text"]
+    assert refunded(users["globex viewer"]) == [0]
+    say(users["globex manager"], "refund 5 on order 1")
+    assert (refunded(users["globex viewer"]), refunded(users["acme clerk"])) == ([5], [0, 0])
+
+
+def test_large_refund_waits_for_a_manager_of_the_same_org(users):
+    clerk, manager = users["acme clerk"], users["acme manager"]
+    approval = f"/approvals/{say(clerk, 'refund 101 on order 1')['approval']}"
+    assert clerk.post(approval).status_code == 403
+    assert users["globex manager"].post(approval).status_code == 404
+    assert refunded(manager) == [0, 0]
+    assert manager.post(approval).json() == {"text": "Refunded 101 on order #1."}
+    assert manager.post(approval).status_code == 404
+    assert refunded(manager) == [101, 0]
+    assert clerk.get("/history").json()[-1]["content"] == "Refunded 101 on order #1."
+
+
+def test_managers_do_not_approve_their_own_refunds(users):
+    manager = users["acme manager"]
+    approval = say(manager, "refund 101 on order 1")["approval"]
+    assert manager.post(f"/approvals/{approval}").status_code == 404
+    assert refunded(manager) == [0, 0]
+
+
+def test_failed_tool_rolls_its_transaction_back(users):
+    clerk = users["acme clerk"]
+    assert "declined" in say(clerk, "refund 10 on order 2")["text"]
+    say(clerk, "refund 100 on order 1")
+    assert refunded(clerk) == [100, 0]
+
+
+def test_progress_comes_as_server_sent_events(users):
+    request = {"json": {"message": "refund 7 on order 1"}}
+    with users["acme clerk"].stream("POST", "/chat/stream", **request) as response:
+        assert response.headers["content-type"].startswith("text/event-stream")
+        events = list(events_of(response.iter_lines()))
+    assert [(event["type"], event["data"].get("message")) for event in events] == [
+        ("tool.started", None),
+        ("tool.progress", "Recording the refund"),
+        ("tool.progress", "Paying it back"),
+        ("tool.completed", None),
+        ("response.completed", None),
+    ]
+    assert events[-1]["data"] == {"text": "Refunded 7 on order #1."}
+
+
+def test_background_work_counts_turns_for_the_tenant(server, settings):
+    token = signed("someone", "initech", "member")
+    with server.client(headers={"Authorization": f"Bearer {token}"}) as user:
+        say(user, "hello")
+    command = ("kv", "get", "usage", "turns", "--tenant", "org:initech")
+    wait_for(lambda: onhand(*command, settings=settings).stdout == "1\n")
+
+
+def test_missing_wrong_and_revoked_credentials_get_401(server, settings):
+    def status(token):
+        with server.client(headers={"Authorization": f"Bearer {token}"} if token else {}) as client:
+            return client.get("/history").status_code
+
+    key = new_key(settings, "leaver", "acme")
+    assert status(key["token"]) == 200
+    assert onhand("keys", "revoke", key["id"], settings=settings).returncode == 0
+    wrong = signed("boss", "acme", "manager", secret=SECRET.upper())
+    assert [status(token) for token in (None, wrong, key["token"])] == [401] * 3
