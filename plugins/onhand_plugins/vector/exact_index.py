@@ -74,7 +74,7 @@ class Segment:
 class Copy:
     """One namespace in memory. `version` is its index's id with its segments, replaced whole."""
 
-    version: tuple[int | None, Sequence[Segment]] = (None, ())
+    version: tuple[str | None, Sequence[Segment]] = (None, ())
     counted: int = 0
     turn: anyio.Lock = field(default_factory=partial(anyio.Lock, fast_acquire=True))
 
@@ -115,7 +115,7 @@ class ExactIndex(Index):
 
 
 def _search(
-    query: Query, copy: Copy, index_id: int | None, segments: Sequence[Segment], db: Connection
+    query: Query, copy: Copy, index_id: str | None, segments: Sequence[Segment], db: Connection
 ) -> list[VectorHit] | None:
     if (state := read_state(db, query.place)) is None:
         copy.version = (None, ())

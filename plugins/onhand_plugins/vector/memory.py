@@ -21,7 +21,8 @@ async def remember(
     Args:
         text: One fact, in a sentence or a short paragraph that makes sense by itself.
     """
-    text = text.strip()
+    if not (text := text.strip()):
+        raise ToolError("the text is empty")
     # The id follows from the text, so that saying it again leaves one memory.
     memory_id = "mem_" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
     with _refusals_shown():

@@ -27,6 +27,7 @@ from onhand_plugins.vector.tables import (
     Query,
     State,
     best_first,
+    marks,
     read_hits,
     read_state,
     unit_vectors,
@@ -35,21 +36,21 @@ from onhand_plugins.vector.tables import (
 MIN_VERSION = (0, 8)  # for iterative scans
 MAX_INDEXED_DIMENSION = 4000
 EXTEND_BATCH = 1000
+INSERT_BATCH = 50
 SPARE_CANDIDATES = 40  # an iterative scan gives them only roughly in order
 EXTENSION_LOCK = 0x6F6E68616E640076  # one for all projects, which share the extension
 
-_CREATE_POINTS = [
-    """CREATE TABLE onhand_vector_points (
-        tenant {text} NOT NULL, namespace {text} NOT NULL, serial {integer} NOT NULL,
-        dimension {integer} NOT NULL, expires_at {real}, terms jsonb NOT NULL,
-        embedding vector NOT NULL, PRIMARY KEY (tenant, namespace, serial),
-        FOREIGN KEY (tenant, namespace, serial) REFERENCES onhand_vector (tenant, namespace, serial)
-            ON DELETE CASCADE)""",
-    # Every search reads these, and by default they would lie in a table of their own.
-    "ALTER TABLE onhand_vector_points ALTER embedding SET STORAGE MAIN",
-    "CREATE INDEX ON onhand_vector_points USING gin (terms jsonb_path_ops)",
+_ADD_COLUMN = [
+    "DELETE FROM onhand_vector_points",  # there are some if the extension was dropped
     "UPDATE onhand_vector_indexes SET last_serial = 0",
+    "ALTER TABLE onhand_vector_points ADD embedding vector NOT NULL",
+    # Every search reads these, and by default the larger ones would lie in a table of their own.
+    "ALTER TABLE onhand_vector_points ALTER embedding SET STORAGE MAIN",
 ]
+_HAS_COLUMN = (
+    "SELECT 1 FROM pg_attribute"
+    " WHERE attrelid = to_regclass('onhand_vector_points') AND attname = 'embedding'"
+)
 
 
 class PgvectorIndex(Index):
@@ -78,14 +79,21 @@ class PgvectorIndex(Index):
             " FOR KEY SHARE",  # or a sweep could take one from under its point
             *(*place, state.indexed),
         )
-        vectors = unit_vectors([row[3] for row in rows]) if rows else ()
-        db.execute_many(
-            "INSERT INTO onhand_vector_points VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (
-                (*place, serial, len(vector), expires_at, _terms(metadata), _literal(vector))
-                for (serial, expires_at, metadata, _), vector in zip(rows, vectors, strict=True)
-            ),
-        )
+        # HNSW takes milliseconds for each point, and each call must end within database.timeout.
+        for start in range(0, len(rows), INSERT_BATCH):
+            serials, expiries, metadata, packed = zip(
+                *rows[start : start + INSERT_BATCH], strict=True
+            )
+            terms, vectors = map(_terms, metadata), map(_literal, unit_vectors(packed))
+            db.execute_many(
+                "INSERT INTO onhand_vector_points"
+                " (tenant, namespace, dimension, serial, expires_at, terms, embedding)"
+                f" VALUES ({marks(7)})",
+                (
+                    (*place, state.model.dimension, *point)
+                    for point in zip(serials, expiries, terms, vectors, strict=True)
+                ),
+            )
         indexed = rows[-1][0] if len(rows) == EXTEND_BATCH else state.last_serial
         db.execute(
             f"UPDATE onhand_vector_indexes SET last_serial = ? WHERE {IN_NAMESPACE}",
@@ -142,21 +150,17 @@ class PgvectorIndex(Index):
 
 def _create_missing(dimension: int, db: Connection) -> None:
     _require_extension(db)
-    if not _exists(db, "onhand_vector_points"):
-        for statement in _CREATE_POINTS:
+    if not db.value(_HAS_COLUMN):
+        for statement in _ADD_COLUMN:
             db.execute(statement)
     index = f"onhand_vector_points_{dimension}"
-    if dimension <= MAX_INDEXED_DIMENSION and not _exists(db, index):
+    # IF NOT EXISTS would wait for all writers first.
+    if dimension <= MAX_INDEXED_DIMENSION and db.value("SELECT to_regclass(?) IS NULL", index):
         db.execute(
             f"CREATE INDEX {index} ON onhand_vector_points USING hnsw"
             f" ((CAST(embedding AS halfvec({dimension}))) halfvec_ip_ops)"
             f" WHERE dimension = {dimension}"
         )
-
-
-def _exists(db: Connection, relation: str) -> bool:
-    sql = "SELECT to_regclass(quote_ident(current_schema()) || '.' || ?) IS NOT NULL"
-    return bool(db.value(sql, relation))
 
 
 def _require_extension(db: Connection) -> None:

@@ -18,7 +18,7 @@ from onhand.capabilities import (
     Vectors,
     VectorStats,
 )
-from onhand.toolkit import from_timestamp, prefix_end, tenant_column
+from onhand.toolkit import from_timestamp, new_id, prefix_end, tenant_column
 from onhand_plugins.vector.tables import (
     IN_NAMESPACE,
     LIVE,
@@ -171,10 +171,10 @@ class DatabaseVectors(Vectors):
 
     def _extend_index(self, place: Place, db: Connection) -> None:
         db.execute(
-            "INSERT INTO onhand_vector_indexes (tenant, namespace)"
-            f" SELECT tenant, namespace FROM onhand_vector_namespaces WHERE {IN_NAMESPACE}"
+            "INSERT INTO onhand_vector_indexes (tenant, namespace, id)"
+            f" SELECT tenant, namespace, ? FROM onhand_vector_namespaces WHERE {IN_NAMESPACE}"
             " ON CONFLICT (tenant, namespace) DO NOTHING",
-            *place,
+            *(new_id("index"), *place),
         )
         self._index.extend(db, place)
 

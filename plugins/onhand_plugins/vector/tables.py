@@ -1,4 +1,4 @@
-"""The tables, which are the same on every engine, and the reads that all indexes share.
+"""The tables, and the reads that all indexes share.
 
 Items get rising serial numbers within their namespace, and are never changed: storing a key again
 makes a new item. So an index that knows the last number it has seen knows what it lacks.
@@ -14,33 +14,43 @@ from numpy.typing import NDArray
 from onhand.capabilities import Connection, Schema, VectorFilter, VectorHit, VectorModel
 from onhand.toolkit import decode_json, from_timestamp
 
-SCHEMA = Schema(
-    "vector",
-    tables=["onhand_vector_namespaces", "onhand_vector"],
-    migrations=[
-        [
-            """CREATE TABLE onhand_vector_namespaces (
-                tenant {text} NOT NULL, namespace {text} NOT NULL, model {text},
-                dimension {integer} NOT NULL, last_serial {integer} NOT NULL,
-                PRIMARY KEY (tenant, namespace)) {clustered}""",
-            """CREATE TABLE onhand_vector (
-                tenant {text} NOT NULL, namespace {text} NOT NULL, key {text} NOT NULL,
-                serial {integer} NOT NULL, size {integer} NOT NULL,
-                updated_at {real} NOT NULL, expires_at {real},
-                metadata {text} NOT NULL, embedding {blob} NOT NULL, document {text},
-                PRIMARY KEY (tenant, namespace, key), UNIQUE (tenant, namespace, serial),
-                FOREIGN KEY (tenant, namespace) REFERENCES onhand_vector_namespaces)""",
-            """CREATE INDEX onhand_vector_expiry ON onhand_vector (expires_at)
-                WHERE expires_at IS NOT NULL""",
-            # Not exported, and gone with its namespace: after an import, every index starts anew.
-            """CREATE TABLE onhand_vector_indexes (
-                id {serial}, tenant {text} NOT NULL, namespace {text} NOT NULL,
-                last_serial {integer} NOT NULL DEFAULT 0, UNIQUE (tenant, namespace),
-                FOREIGN KEY (tenant, namespace) REFERENCES onhand_vector_namespaces
-                    ON DELETE CASCADE)""",
-        ]
-    ],
-)
+_ITEMS = [
+    """CREATE TABLE onhand_vector_namespaces (
+        tenant {text} NOT NULL, namespace {text} NOT NULL, model {text},
+        dimension {integer} NOT NULL, last_serial {integer} NOT NULL,
+        PRIMARY KEY (tenant, namespace)) {clustered}""",
+    """CREATE TABLE onhand_vector (
+        tenant {text} NOT NULL, namespace {text} NOT NULL, key {text} NOT NULL,
+        serial {integer} NOT NULL, size {integer} NOT NULL,
+        updated_at {real} NOT NULL, expires_at {real},
+        metadata {text} NOT NULL, embedding {blob} NOT NULL, document {text},
+        PRIMARY KEY (tenant, namespace, key), UNIQUE (tenant, namespace, serial),
+        FOREIGN KEY (tenant, namespace) REFERENCES onhand_vector_namespaces)""",
+    "CREATE INDEX onhand_vector_expiry ON onhand_vector (expires_at) WHERE expires_at IS NOT NULL",
+]
+# Derived rows are not exported, and go with what they derive from. So an import resets them.
+_INDEXES = """CREATE TABLE onhand_vector_indexes (
+    tenant {text} NOT NULL, namespace {text} NOT NULL, id {text} NOT NULL,
+    last_serial {integer} NOT NULL DEFAULT 0, PRIMARY KEY (tenant, namespace),
+    FOREIGN KEY (tenant, namespace) REFERENCES onhand_vector_namespaces ON DELETE CASCADE)"""
+# The column that needs pgvector is added at first use.
+_POINTS = [
+    """CREATE TABLE onhand_vector_points (
+        tenant {text} NOT NULL, namespace {text} NOT NULL, serial {integer} NOT NULL,
+        dimension {integer} NOT NULL, expires_at {real}, terms jsonb NOT NULL,
+        PRIMARY KEY (tenant, namespace, serial),
+        FOREIGN KEY (tenant, namespace, serial) REFERENCES onhand_vector (tenant, namespace, serial)
+            ON DELETE CASCADE)""",
+    "CREATE INDEX onhand_vector_terms ON onhand_vector_points USING gin (terms jsonb_path_ops)",
+]
+
+
+def _create_tables(db: Connection) -> None:
+    for statement in [*_ITEMS, _INDEXES, *(_POINTS if db.dialect == "postgresql" else ())]:
+        db.execute(statement)
+
+
+SCHEMA = Schema("vector", [_create_tables], tables=["onhand_vector_namespaces", "onhand_vector"])
 
 IN_NAMESPACE = "tenant = ? AND namespace = ?"
 LIVE = "(expires_at IS NULL OR expires_at > {now})"
@@ -65,7 +75,7 @@ class State(NamedTuple):
 
     model: VectorModel
     last_serial: int
-    index_id: int | None
+    index_id: str | None
     indexed: int
 
 

@@ -3,7 +3,15 @@ import pytest
 from onhand.testing.conformance import TasksConformance
 
 
-class TestOnDatabase(TasksConformance):
+class TestOnSqlite(TasksConformance):
+    pass
+
+
+class TestOnPostgresql(TasksConformance):
     @pytest.fixture
-    def onhand_settings(self, engine_settings):
-        return engine_settings
+    def anyio_backend(self):
+        return "asyncio"
+
+    @pytest.fixture
+    def onhand_settings(self, postgresql_settings):
+        return postgresql_settings

@@ -3,7 +3,15 @@ import pytest
 from onhand.testing.conformance import VectorsConformance
 
 
-class TestOnDatabase(VectorsConformance):
+class TestOnSqlite(VectorsConformance):
+    pass
+
+
+class TestOnPostgresql(VectorsConformance):
     @pytest.fixture
-    def onhand_settings(self, engine_settings):
-        return engine_settings
+    def anyio_backend(self):
+        return "asyncio"
+
+    @pytest.fixture
+    def onhand_settings(self, postgresql_settings):
+        return postgresql_settings
