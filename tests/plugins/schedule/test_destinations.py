@@ -162,7 +162,7 @@ async def test_attempt_that_a_stop_cuts_short_is_made_again(onhand_runtime, sche
 async def test_command_runs_in_the_sandbox_of_the_schedules_tenant(engine_settings, tmp_path):
     program("bwrap", install="bubblewrap")
     (tmp_path / "files").mkdir()
-    settings = {**engine_settings, "workspace": {"root": tmp_path / "files"}}
+    settings = {**engine_settings, "workspace": {"root": tmp_path / "files", "tenants": "separate"}}
     async with ContextBuilder(settings).build() as runtime, runtime.context(tenant="red") as ctx:
         to = SandboxDestination('echo "$SCHEDULE_NAME" > ran; echo oops >&2; exit 3')
         delivery = await outcome(runtime, await ctx.require(Schedules), to)
