@@ -67,20 +67,19 @@ def serve(
     ] = None,
 ) -> None:
     """Serve tools over MCP, on stdio unless --http is given."""
-    try:
-        from onhand.integrations import mcp
-    except ModuleNotFoundError as error:
-        raise Misconfigured(str(error)) from error
     if http and tenant is not None:
         raise InvalidInput("--tenant is for stdio: over HTTP the tenant is the caller's")
     if not http and (anonymous or allow_host or allow_origin):
         raise InvalidInput("--anonymous, --allow-host and --allow-origin need --http")
+    settings = {} if workspace is None else {"workspace": {"root": _folder(workspace)}}
+    try:
+        from onhand.integrations import mcp
+    except ModuleNotFoundError as error:
+        raise Misconfigured(str(error)) from error
     if not http:
         mcp.claim_stdio()  # before the application and its plugins are imported
     builder = load(app, ContextBuilder, "--app") if app else ContextBuilder()
-    builder.configure(config=config)
-    if workspace is not None:
-        builder.configure({"workspace": {"root": _folder(workspace)}})
+    builder.configure(settings, config=config)
     logging.getLogger("onhand.mcp").setLevel(logging.INFO)  # it tells why a tool is hidden
 
     async def run() -> None:

@@ -90,7 +90,7 @@ class BoundTools:
     ) -> ToolResult:
         """The result, once `forward` has had the events that the tool emitted.
 
-        A cancelled context raises `ContextCancelled`, or the model would go on without tools.
+        A context that is over raises `ContextCancelled`, or the model would go on without tools.
         """
         context, call_id = self.context, call_id or new_id("call")
         outcome: ToolResult | BaseException | None = None
@@ -114,8 +114,10 @@ class BoundTools:
                 await _relay(events, call_id, forward)
         if isinstance(outcome, BaseException):
             raise outcome
-        if outcome is None or (context.cancelled and not outcome.ok):
-            raise ContextCancelled(f"{name} was cancelled" if outcome is None else outcome.text)
+        if outcome is None:
+            raise ContextCancelled(f"{name} was cancelled")
+        if outcome.error is not None and outcome.error.kind == "cancelled":
+            raise ContextCancelled(outcome.text)
         return outcome
 
 

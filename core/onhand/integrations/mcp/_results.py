@@ -41,8 +41,8 @@ def success(tool: Tool, result: ToolResult) -> types.CallToolResult:
     schema = _output_schema(tool)
     if schema is None:
         return types.CallToolResult(content=_content(result))
-    structured = _structured(result, wrap=schema is not tool.output_schema, schema=schema)
-    if structured is None:
+    structured = _value(result) if schema is tool.output_schema else {"result": _value(result)}
+    if not Draft202012Validator(schema).is_valid(structured):
         # A client would throw the whole result away, and the model would not learn that it ran.
         logger.warning("The result of %s doesn't fit its return annotation", tool.name)
         return failure(f"{tool.name} ran, but its result doesn't fit its schema: {result.text}")
@@ -61,16 +61,15 @@ def _output_schema(tool: Tool) -> dict[str, Any] | None:
     return wrapped | ({"$defs": schema["$defs"]} if "$defs" in schema else {})
 
 
-def _structured(result: ToolResult, *, wrap: bool, schema: dict[str, Any]) -> Any:
-    """It is read from the text, so that what middleware has taken out of that stays out."""
-    value: Any = result.text if isinstance(result.output, str) else None
-    if value is None and result.text:
-        try:
-            value = from_json(result.text)
-        except ValueError:
-            value = result.text
-    value = {"result": value} if wrap else value
-    return value if Draft202012Validator(schema).is_valid(value) else None
+def _value(result: ToolResult) -> Any:
+    """The output as JSON's types. What middleware has taken out of the text stays out of it."""
+    if isinstance(result.output, str):
+        return result.text
+    rendered = ToolResult.success(result.output).text
+    try:
+        return from_json((rendered if rendered in result.text else result.text) or "null")
+    except ValueError:
+        return result.text
 
 
 def _content(result: ToolResult) -> list[types.ContentBlock]:

@@ -15,8 +15,11 @@ from onhand.toolkit import ThreadPool
 async def serve_stdio(server: Server[Any]) -> None:
     """Serves one client until it closes standard input."""
     incoming, outgoing = _protocol_streams()
-    async with stdio_server(_Input(incoming), anyio.wrap_file(outgoing)) as (reader, writer):
-        await server.run(reader, writer, server.create_initialization_options())
+    try:
+        async with stdio_server(_Input(incoming), anyio.wrap_file(outgoing)) as (reader, writer):
+            await server.run(reader, writer, server.create_initialization_options())
+    except* BrokenPipeError:
+        pass  # the client left without waiting for an answer
 
 
 def claim_stdio() -> None:

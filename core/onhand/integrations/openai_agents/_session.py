@@ -1,6 +1,6 @@
 """The SDK's `Session`, kept on a `Thread`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agents import SessionABC, TResponseInputItem
@@ -30,13 +30,19 @@ class ThreadSession(SessionABC):
         """At most the last `limit` items. No tool result comes without its call."""
         if limit is None and self.session_settings is not None:
             limit = self.session_settings.limit
-        items = await read_last(self._thread, self._key, limit)
-        return items[whole_starts([_links(item) for item in items])[0] :]
+        limit = min((n for n in (limit, self._keep) if n is not None), default=None)
+        # One more is read, and kept, to tell whether the first item follows reasoning.
+        items = await read_last(self._thread, self._key, _one_more(limit))
+        first = 1 if limit is not None and len(items) > limit else 0
+        starts = whole_starts([_links(item) for item in items])
+        return next(
+            (items[i:] for i in starts if i >= first and not _follows_reasoning(items, i)), []
+        )
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Appends the items in one write."""
         if items:
-            await self._thread.state.extend(self._key, items, self._keep)
+            await self._thread.state.extend(self._key, items, _one_more(self._keep))
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Removes the latest item and gives it."""
@@ -46,6 +52,15 @@ class ThreadSession(SessionABC):
     async def clear_session(self) -> None:
         """Removes the items. The rest of the thread's state stays."""
         await self._thread.state.delete(self._key)
+
+
+def _one_more(count: int | None) -> int | None:
+    return count if count is None or count < 0 else count + 1  # the thread refuses a negative one
+
+
+def _follows_reasoning(items: Sequence[Mapping[str, Any]], index: int) -> bool:
+    """The Responses API refuses an item without the reasoning that led to it."""
+    return index > 0 and items[index - 1].get("type") == "reasoning"
 
 
 def _links(item: Mapping[str, Any]) -> Links:

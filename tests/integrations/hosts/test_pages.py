@@ -1,0 +1,25 @@
+import json
+import re
+import tomllib
+
+import pytest
+
+from tests.support.docs import ROOT, run_page
+from tests.support.model_server import call
+
+PAGES = ROOT / "docs/hosts"
+
+
+@pytest.mark.parametrize("page", sorted(PAGES.glob("*.md")), ids=lambda page: page.stem)
+def test_examples_of_a_page_run(page, model, tmp_path):
+    model.on("Note that I need oat milk.", call("save_note", title="milk", text="oat"))
+    model.on("Change my will.", call("save_note", title="will", text="all to the cat"))
+    printed = run_page(page, tmp_path, model.environment).splitlines()
+    assert printed == (["Saved milk"] if page.stem == "mcp" else ["Saved milk", "Saved will"])
+
+
+def test_client_configurations_parse_and_agree():
+    page = (PAGES / "mcp.md").read_text()
+    as_json, _over_http = map(json.loads, re.findall(r"```json\n(.*?)```", page, re.DOTALL))
+    (as_toml,) = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
+    assert as_json["mcpServers"] == as_toml["mcp_servers"]

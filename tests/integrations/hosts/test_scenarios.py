@@ -1,0 +1,166 @@
+"""One table of scenarios. Each passes unchanged on every host."""
+
+import asyncio
+import json
+import re
+from base64 import b64encode
+
+import anyio
+import pytest
+
+from tests.integrations.hosts import drivers
+from tests.integrations.hosts.scenario_app import PICTURE
+from tests.support.model_server import call
+
+pytestmark = pytest.mark.anyio
+
+FRAMEWORKS = {
+    "pydantic-ai": drivers.pydantic_ai_loop,
+    "openai-agents": drivers.openai_agents_loop,
+    "langchain": drivers.langchain_loop,
+}
+MCP = {
+    "mcp-stdio": ("stdio", "2026-07-28"),
+    "mcp-http": ("http", "2026-07-28"),
+    "mcp-stdio-2025": ("stdio", "legacy"),
+    "mcp-http-2025": ("http", "legacy"),
+}
+
+
+@pytest.fixture(scope="module", params=[*FRAMEWORKS, *MCP])
+async def play(request, tmp_path_factory, model):
+    folder = tmp_path_factory.mktemp("host")
+    if request.param in MCP:
+        host = drivers.mcp(*MCP[request.param], folder)
+    else:
+        host = drivers.framework(FRAMEWORKS[request.param], folder, model)
+    async with host as play:
+        yield play
+
+
+async def until(condition):
+    with anyio.fail_after(60):
+        while not condition():  # noqa: ASYNC110
+            await anyio.sleep(0.01)
+
+
+async def test_result_reaches_the_model(play):
+    run = await play(call("add", a=1, b=2), call("add", a=1), call("add", a=2, b=None))
+    assert run.results == ["3", "11", "12"]
+    assert run.asked == []
+
+
+async def test_model_is_told_of_bad_arguments_and_tries_again(play):
+    complaint, retried = (await play(call("add", a="many"), call("add", a=5))).results
+    assert "Invalid arguments for add: a: Input should be a valid integer" in complaint
+    assert retried == "15"
+
+
+async def test_failures_reach_the_model_and_the_run_goes_on(play):
+    run = await play(call("fail", politely=True), call("fail", politely=False), call("add", a=0))
+    assert "the shelf is empty" in run.results[0]
+    assert "fail failed with KeyError" in run.results[1]
+    assert "secret" not in run.results[1]
+    assert run.results[2] == "10"
+
+
+async def test_hidden_tool_is_not_offered_and_is_refused(play):
+    alices = await play(call("print_page", text="hi"), user="alice")
+    bobs = await play(call("print_page", text="hi"), call("add", a=0), user="bob")
+    assert alices.results == ["printed hi"]
+    assert set(alices.offered) - set(bobs.offered) == {"print_page"}
+    assert re.search("unavailable|Unknown tool|not found", bobs.results[0])
+    assert bobs.results[1] == "10"
+
+
+async def test_unknown_tool_is_refused_without_naming_hidden_ones(play):
+    refusal, after = (await play(call("print_pages"), call("add", a=0), user="bob")).results
+    assert "print_pages" in refusal
+    assert not re.search(r"\bprint_page\b", refusal)
+    assert after == "10"
+
+
+@pytest.mark.parametrize(("user", "medium"), [("alice", "paper"), ("bob", "screen")])
+async def test_optional_capability_is_given_where_it_is_present(play, user, medium):
+    assert (await play(call("publish", text="hi"), user=user)).results == [f"hi on {medium}"]
+
+
+async def test_parallel_calls_overlap_and_share_state(play):
+    names = list("abcdef")
+    arrivals = [call("meet", party="tea", name=name, size=6) for name in names]
+    *met, guests = (await play(arrivals, call("guests", party="tea"))).results
+    assert met == ["met 6"] * 6
+    assert json.loads(guests) == [names, names]
+
+
+async def test_sequential_calls_do_not_overlap(play):
+    run = await play([call("slow_count", counter="n")] * 3)
+    assert sorted(run.results) == ["1", "2", "3"]
+
+
+async def test_approved_call_runs_once(play):
+    small, large = (call("pay", account="given", amount=amount) for amount in (1, 500))
+    run = await play([small, call("add", a=0)], [large, call("add", a=1)], approve=True)
+    assert run.asked == ["pay"]
+    assert run.results == ["balance 1", "10", "balance 501", "11"]
+
+
+async def test_denied_call_does_not_run(play):
+    large, small = (call("pay", account="denied", amount=amount) for amount in (500, 1))
+    run = await play(large, small, approve=False)
+    assert run.asked == ["pay"]
+    assert re.search("denied|rejected|not approved", run.results[0])
+    assert run.results[1] == "balance 1"
+
+
+async def test_nobody_is_asked_about_an_invalid_call(play):
+    run = await play(call("pay", amount=500), approve=True)
+    assert run.asked == []
+    assert "account: Field required" in run.results[0]
+
+
+async def test_model_is_told_of_a_timeout(play):
+    late, after = (await play(call("dawdle"), call("add", a=0))).results
+    assert "dawdle timed out after 0.05 s" in late
+    assert after == "10"
+
+
+async def test_cancelling_the_run_ends_the_tool_before_its_services_close(play, tmp_path):
+    journal = tmp_path / "journal"
+    journal.touch()
+    running = asyncio.create_task(play(call("hang", path=str(journal))))
+    await until(journal.read_text)
+    running.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await running
+    await until(lambda: "service closed" in journal.read_text())
+    assert journal.read_text().splitlines() == ["tool started", "tool tidied up", "service closed"]
+    assert (await play(call("add", a=0))).results == ["10"]
+
+
+async def test_two_users_at_once_each_see_only_their_own(play):
+    runs = await asyncio.gather(
+        play(call("swap", key="colour", value="red"), user="alice"),
+        play(call("swap", key="colour", value="blue"), user="bob"),
+    )
+    assert [json.loads(run.results[0]) for run in runs] == [
+        ["user:alice", "red", "red", "red"],
+        ["user:bob", "blue", "blue", "blue"],
+    ]
+
+
+async def test_image_arrives_as_an_image(play):
+    run = await play(call("draw"))
+    assert run.results == ["A square."]
+    assert run.images == [f"data:image/png;base64,{b64encode(PICTURE).decode()}"]
+
+
+async def test_progress_reaches_the_caller(play):
+    run = await play(call("work"))
+    await until(lambda: len(run.progress) == 2)
+    assert run.progress == [(1, 2, "half"), (2, 2, "all")]
+
+
+async def test_arguments_may_have_names_that_hosts_use(play):
+    run = await play(call("shadow", config="a", runtime="b", run_manager="c", ctx="d"))
+    assert run.results == ["abcd"]
