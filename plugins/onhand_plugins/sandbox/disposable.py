@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import anyio
 
@@ -54,7 +54,7 @@ class LocalDisposable(LocalSandbox, DisposableSandbox):
 
     async def info(self) -> SandboxInfo:
         self._check_exists()
-        state = "paused" if self._is_paused else "running"
+        state: Literal["running", "paused"] = "paused" if self._is_paused else "running"
         return SandboxInfo(self.id, state, self._created_at, dict(self._metadata))
 
     async def read_bytes(self, path: str) -> bytes:

@@ -19,6 +19,7 @@ from onhand import ServiceError
 from onhand_plugins.sandbox.beneath import FOLDER, open_beneath
 
 GIT = Path(".git")
+CONTROLS = ("hooks", "config", "commondir")
 
 # What a missing path is made as, by its name. `None` is a folder, and the default an empty file.
 # git takes its hooks and config from where `commondir` points, so that must point to itself.
@@ -64,19 +65,17 @@ async def protect(
 
 def _with_git(top: Path, paths: set[Path], allow_init: bool) -> set[Path]:
     """`paths`, and the other ways of giving git new hooks or a new config."""
+    repositories = {path.parent for path in paths if path.parent.name == GIT.name}
     if not os.path.lexists(top / GIT) or _is_stand_in(top, GIT):
-        paths = {path for path in paths if GIT not in path.parents}
-        return _with_repositories(top, paths) | (set() if allow_init else {GIT})
-    return _with_repositories(top, paths)
-
-
-def _with_repositories(top: Path, paths: set[Path]) -> set[Path]:
-    more = set()
-    for git in {path.parent for path in paths if path.parent.name == GIT.name}:
+        repositories.discard(GIT)
+        paths = {path for path in paths if path.parent != GIT} | (set() if allow_init else {GIT})
+    elif stat.S_ISDIR((top / GIT).lstat().st_mode):
+        repositories.add(GIT)
+    for git in repositories:
         # Nothing can be mounted on a link, so only its folder can keep it in place.
-        linked = any((top / git / name).is_symlink() for name in ("hooks", "config", "commondir"))
-        more.add(git if linked else git / "commondir")
-    return paths | more
+        linked = any(os.path.islink(f"{top}/{git}/{name}") for name in CONTROLS)  # noqa: PTH114
+        paths = paths | {git if linked else git / "commondir"}
+    return paths
 
 
 def _outermost(paths: set[Path]) -> set[Path]:

@@ -76,7 +76,14 @@ async def test_command_has_no_privileges_and_no_descriptors_of_ours(open_sandbox
         assert (await sandbox.run("ls /proc/$$/fd; true")).stdout.split() == ["0", "1", "2"]
         assert str(root) not in (await sandbox.run("ls -l /proc/1/fd")).stdout
         assert not (await sandbox.run("unshare --user true")).ok
-        assert not (await sandbox.run(f"test -e /etc/shadow -o -e {Path.home()}/.")).ok
+        assert not (await sandbox.run("test -e /etc/shadow")).ok
+
+
+async def test_home_shows_only_the_way_to_the_workspace(open_sandbox, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".canary").touch()
+    async with open_sandbox() as sandbox:
+        assert (await sandbox.run(f"ls -A {tmp_path}; ls -A ~")).stdout == "workspace\n"
 
 
 async def test_temporary_files_last_between_commands_but_not_past_the_runtime(

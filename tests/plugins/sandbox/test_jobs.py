@@ -8,7 +8,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from onhand import Conflict, InvalidInput, LimitExceeded, UsageError
+from onhand import Conflict, InvalidInput, LimitExceeded, NotFound, UsageError
 from onhand.capabilities import Sandbox
 from tests.support.sandboxed import Sleeper, eventually, first_line
 
@@ -112,6 +112,14 @@ async def test_exposing_refuses_a_port_that_is_taken_or_is_none(open_sandbox):
         assert ask(port, b"") == b""  # nothing listens inside
         with pytest.raises(InvalidInput, match="1 to 65535"):
             await job.expose(70000)
+
+
+async def test_failed_start_is_no_job_and_uses_up_nothing(open_sandbox):
+    async with open_sandbox(max_jobs=1) as sandbox:
+        with pytest.raises(NotFound):
+            await sandbox.start("true", cwd="missing")
+        assert len(await sandbox.list_jobs()) == 0
+        assert (await (await sandbox.start("true")).wait(60)).exit_code == 0
 
 
 async def test_running_jobs_are_limited(open_sandbox):
