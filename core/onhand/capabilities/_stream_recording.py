@@ -1,13 +1,15 @@
 """Copies a context's events to a stream, in batches, without ever holding up a tool."""
 
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from onhand import Context, Event, Subscription
+from onhand import Context, Event, OnhandError
 from onhand.capabilities._leases import alongside
 from onhand.capabilities._stream_chunks import MAX_WRITE_BYTES
 from onhand.toolkit import check_shape
@@ -20,27 +22,59 @@ MAX_BATCH = 1000
 LEASE = 30
 
 
-async def start_recording(streams: "Streams", id: str, context: Context[Any], pattern: str) -> None:
-    """Listens from now on, and leaves the writing to the context's background."""
-    backlog, listening = _Backlog(), AsyncExitStack()
-    await streams.renew_writer(id, LEASE)  # before anyone has the id, in case this process dies
+class Recording:
+    """Lasts until its context's block has ended, and so has the work that it was given."""
 
-    async def record() -> None:
-        async with listening, streams.writer(id, lease=LEASE) as writer, alongside(wait_for_end):
-            while batch := await backlog.take():
-                await writer._write_encoded(batch)
-
-    async def wait_for_end() -> None:
-        async for _ in lifetime:
-            pass
-        backlog.end()
-
-    async with AsyncExitStack() as stack:
+    def __init__(self, streams: "Streams", id: str, context: Context[Any]) -> None:
+        self._streams = streams
+        self._id = id
+        self._context = context
+        self._backlog = _Backlog()
+        self._listening = AsyncExitStack()
         # A subscription ends with its context, a child too, for which no event says so.
-        lifetime: Subscription = await stack.enter_async_context(context.subscribe("", buffer=1))
-        stack.callback(context.on(pattern, backlog.add))
-        context.wait_until(record)
-        listening.push_async_exit(stack.pop_all())
+        self._block = context.subscribe("", buffer=1)
+        self._work_ended = anyio.Event()
+        self._work_failed_with: str | None = None
+
+    async def start(self, pattern: str, work: Callable[[], Awaitable[object]] | None) -> None:
+        """Listens from now on, and leaves the rest to the context's background."""
+        await self._streams.renew_writer(self._id, LEASE)  # in case this process dies at once
+        await self._listening.enter_async_context(self._block)
+        self._listening.callback(self._context.on(pattern, self._backlog.add))
+        try:
+            self._context.wait_until(self._write)
+            if work is None:
+                self._work_ended.set()
+            else:
+                self._context.wait_until(partial(self._run, work))
+        except OnhandError as error:
+            self._work_failed_with = type(error).__name__
+            self._work_ended.set()
+            await self._listening.aclose()
+            raise
+
+    async def _run(self, work: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await work()
+        except BaseException as error:
+            self._work_failed_with = type(error).__name__
+            raise
+        finally:
+            self._work_ended.set()
+
+    async def _write(self) -> None:
+        writing = self._streams.writer(self._id, lease=LEASE)
+        async with self._listening, writing as writer, alongside(self._wait_for_end):
+            while batch := await self._backlog.take():
+                await writer._write_encoded(batch)
+            if cause := self._work_failed_with:
+                await self._streams.abort(self._id, f"its work failed with {cause}")
+
+    async def _wait_for_end(self) -> None:
+        async for _ in self._block:
+            pass
+        await self._work_ended.wait()
+        self._backlog.end()
 
 
 class _Backlog:

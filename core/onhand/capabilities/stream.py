@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -21,7 +21,7 @@ from onhand.capabilities._stream_chunks import (
     pack,
 )
 from onhand.capabilities._stream_reader import StreamDownload, StreamReader
-from onhand.capabilities._stream_recording import start_recording
+from onhand.capabilities._stream_recording import Recording
 from onhand.toolkit import (
     Duration,
     Page,
@@ -172,13 +172,18 @@ class Streams(Capability, TenantScoped, name="streams"):
         context: Context[Any],
         pattern: str = "*",
         *,
+        work: Callable[[], Awaitable[object]] | None = None,
         namespace: str = "events",
         metadata: Mapping[str, Any] | None = None,
         ttl: Duration | None = None,
     ) -> StreamInfo:
-        """A new stream that gets the context's matching events from now on, and ends with it."""
+        """A new stream that gets the context's matching events from now on, and ends with it.
+
+        `work` runs in the context's background. The stream also waits for that, and is aborted if
+        it fails.
+        """
         info = await self.create(namespace, metadata=metadata, ttl=ttl)
-        await start_recording(self, info.id, context, pattern)
+        await Recording(self, info.id, context).start(pattern, work)
         return info
 
     async def get(self, id: str) -> StreamInfo | None:

@@ -152,7 +152,7 @@ class Server:
             case redis.ReadOnlyError():
                 trouble, fix = "is a read-only replica", "point redis.url at the primary"
             case _:
-                trouble, fix = "refused a command", None
+                return StorageError(f"{self._name} refused a command ({cause})")
         return StorageError(f"{self._name} {trouble} ({cause})", fix=fix)
 
     def _too_slow(self) -> StorageError:

@@ -1,7 +1,8 @@
+import anyio
 import pytest
 
 from onhand import ContextBuilder, Toolset, tool
-from onhand.capabilities import Streams
+from onhand.capabilities import StreamAborted, Streams
 
 pytestmark = pytest.mark.anyio
 
@@ -55,6 +56,35 @@ async def test_recording_of_a_child_ends_with_the_child(onhand_context):
         await onhand_context.emit("parent")
         await child.emit("child")
     assert [event["type"] for event in await events_of(streams, info)] == ["child"]
+
+
+async def test_recording_follows_work_that_outlasts_the_request(onhand_runtime):
+    answered = anyio.Event()
+
+    async def work():
+        await answered.wait()
+        await Toolset([greet]).call(ctx, "greet", {"name": "you"})
+
+    async with onhand_runtime.context() as ctx:
+        streams = await ctx.require(Streams)
+        info = await streams.record(ctx, work=work)
+    assert (await anext(streams.read(info.id))).data["type"] == "session.completed"
+    answered.set()
+    types = [event["type"] for event in await events_of(streams, info)]
+    assert types[1:] == ["tool.started", "tool.completed"]
+
+
+async def test_work_that_fails_aborts_its_recording_after_its_events(onhand_runtime):
+    async def work():
+        await ctx.emit("step")
+        raise KeyError("private")
+
+    async with onhand_runtime.context() as ctx:
+        streams = await ctx.require(Streams)
+        reader = streams.read((await streams.record(ctx, "step", work=work)).id)
+    assert (await anext(reader)).data["type"] == "step"
+    with pytest.raises(StreamAborted, match=r"its work failed with KeyError$"):
+        await anext(reader)
 
 
 async def test_shutdown_finishes_a_recording(sqlite_settings):
