@@ -32,7 +32,7 @@ async def check_services(runtime: Runtime) -> list[Health]:
     results: dict[str, Health] = {}
     async with runtime.context() as context:
         for service in services:
-            database = results.get("database") if service.provider == "database" else None
+            database = results.get("database") if "database" in service.needs else None
             if database and database.state == "failed":  # don't wait for its timeout again
                 health = Health(service.name, "failed", "it needs the database")
             else:

@@ -10,7 +10,7 @@ from typing import BinaryIO, TypeVar
 
 from anyio import to_thread
 
-from onhand import InvalidInput, Runtime, ServiceError, StorageError, TenantScoped
+from onhand import InvalidInput, Runtime, ServiceError, StorageError
 from onhand.capabilities import (
     Archive,
     ArchiveProgress,
@@ -54,7 +54,7 @@ class JsonLinesArchive(Archive):
         self, file: BinaryIO, *, progress: ArchiveProgress | None = None
     ) -> dict[str, int]:
         database = await self._runtime.require(Database)
-        await self._start_services(importing=False)
+        await self._start_backends()
         with _copying(progress, "write") as tally:
             writer = await to_thread.run_sync(ExportWriter, file, self._runtime.settings.project)
             copy = partial(export_tables, writer=writer, tally=tally, leave_out=set(self._external))
@@ -80,10 +80,12 @@ class JsonLinesArchive(Archive):
         with _copying(progress, "read") as tally, ExitStack() as stack:
             if not file.seekable():  # a pipe: all of it must be checked before any is used
                 pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
-                await to_thread.run_sync(lambda: (shutil.copyfileobj(pipe, file), file.seek(0)))
+                await to_thread.run_sync(shutil.copyfileobj, pipe, file)
+                file.seek(0)
             sections = _by_schema(await to_thread.run_sync(read_export, file), skip)
             database = await self._runtime.require(Database)
-            await self._start_services(importing=True)
+            await self._start_backends()
+            await self._make_tables()
             own, external = self._destinations(sections, database)
             if not replace:
                 for backend, _ in external:
@@ -95,22 +97,24 @@ class JsonLinesArchive(Archive):
                 await archive_external.import_rows(backend, section, tally)
             return tally.by_schema()
 
-    async def _start_services(self, *, importing: bool) -> None:
-        """Has backends call `include`, and for an import, has plugins make their tables.
+    def _services_that_need(self, name: str) -> list[Any]:
+        return [
+            service.key
+            for service in self._runtime.report().capabilities
+            if name in service.needs and self._runtime.has(service.key)
+        ]
 
-        An export leaves the services on the database alone, so that it migrates nothing.
-        """
-        for service in self._runtime.report().capabilities:
-            if service.scope != "runtime" or not self._runtime.has(service.key):
-                continue
-            is_stored = isinstance(service.key, type) and issubclass(service.key, TenantScoped)
-            if importing or (is_stored and service.provider != "database"):
-                try:
-                    await self._runtime.require(service.key)
-                except ServiceError as error:
-                    if is_stored:
-                        raise
-                    logger.warning("%s", error)
+    async def _start_backends(self) -> None:
+        """Has them call `include`."""
+        for key in self._services_that_need("archive"):
+            await self._runtime.require(key)
+
+    async def _make_tables(self) -> None:
+        for key in self._services_that_need("database"):
+            try:
+                await self._runtime.require(key)
+            except ServiceError as error:  # the import is refused only if it has data for that one
+                logger.warning("%s", error)
 
     def _destinations(
         self, sections: dict[str, list[ExportedTable]], database: Database

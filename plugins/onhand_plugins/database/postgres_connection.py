@@ -2,10 +2,10 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from psycopg.pq import TransactionStatus
 
@@ -63,7 +63,8 @@ class PostgresConnection(Connection):
         self, visit: Callable[[tuple[Any, ...]], object], sql: str, *parameters: object
     ) -> None:
         self._before_statement()
-        with closing(self._cursor.stream(_translate(sql), parameters)) as rows:
+        rows = self._cursor.stream(_translate(sql), parameters)
+        with closing(cast(Generator[tuple[Any, ...], None, None], rows)):
             for row in rows:
                 visit(row)
                 self._renew_deadline()

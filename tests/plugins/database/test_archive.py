@@ -11,8 +11,17 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from onhand import Conflict, ContextBuilder, InvalidInput, OnhandError, StorageError
-from onhand.capabilities import Archive, Database, ExternalTables, Schema
+from onhand import (
+    Capability,
+    Conflict,
+    ContextBuilder,
+    InvalidInput,
+    OnhandError,
+    ServiceError,
+    StorageError,
+    provides,
+)
+from onhand.capabilities import Archive, Database, ExternalTables, KeyValue, Schema
 from tests.plugins.database.common import ITEMS, Gate, add, names
 from tests.services import SERVICES, SETTINGS
 from tests.support.engines import with_database
@@ -352,3 +361,28 @@ async def test_an_outside_backend_that_fails_midway_says_how_to_go_on(source, ta
     target.archive.include(Broken())
     with pytest.raises(StorageError, match=r"partway .* items data: its server .* --replace"):
         await target.load(await source.export())
+
+
+async def test_only_a_backend_that_fails_to_start_stops_a_copy(source, sqlite_settings):
+    class Other(Capability, name="other"):
+        pass
+
+    @provides(Other)
+    def on_database(database: Database) -> Other:
+        raise OSError("out of order")
+
+    @provides(KeyValue)
+    def outside(archive: Archive) -> KeyValue:
+        raise OSError("out of order")
+
+    def offering(provider):
+        return ContextBuilder(sqlite_settings, only=["database"]).provide(provider).build()
+
+    async with offering(on_database) as runtime:
+        await (await runtime.require(Database)).migrate(ITEMS)
+        archive = await runtime.require(Archive)
+        assert await archive.import_from(io.BytesIO(await source.export())) == {"items": 2}
+        assert await archive.export_to(io.BytesIO()) == {"items": 2}
+    async with offering(outside) as runtime:
+        with pytest.raises(ServiceError, match="out of order"):
+            await (await runtime.require(Archive)).export_to(io.BytesIO())

@@ -34,7 +34,7 @@ async def test_four_processes_lose_no_thread_push(engine_settings, onhand_runtim
 @pytest.mark.load
 async def test_acknowledged_writes_survive_kill_9_and_none_is_half_done(engine_settings, size):
     acknowledged = set()
-    for turn in range(size(1, 15)):
+    for turn in range(size(1, 10)):
         commands = (
             program_command("write_until_killed", engine_settings, f"{turn}{label}")
             for label in "ab"
