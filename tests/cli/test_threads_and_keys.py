@@ -56,6 +56,6 @@ async def test_key_is_printed_once_and_can_be_revoked(onhand_runtime, run):
     pasted = run("keys", "revoke", token)
     assert pasted.returncode == 1
     assert token not in pasted.stderr
-    assert run("keys", "revoke", "--user", "u1").stdout == "Revoked 1 credentials\n"
+    assert run("keys", "revoke", auth.api_key.id).returncode == 0
     with pytest.raises(InvalidCredentials, match="revoked"):
         await credentials.verify(token)

@@ -1,14 +1,15 @@
-import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import anyio
 import jwt
 import pytest
 
 from examples.support_bot import shop
-from tests.support.cli import onhand
+from onhand import ContextBuilder, Org, User
+from onhand.capabilities import Credentials, KeyValue
 from tests.support.uvicorn_server import events_of, running_uvicorn, wait_for
 
 SECRET = "a secret for tests, of 32 bytes or more"
@@ -35,21 +36,33 @@ def server(settings):
     assert "Traceback" not in server.log.read_text()
 
 
-def new_key(settings, user, org, *options):
-    done = onhand("keys", "create", user, "--org", org, *options, "--json", settings=settings)
-    return json.loads(done.stdout)
+def operate(settings, capability, operation):
+    """Uses the server's data from this process, as an operator would."""
+
+    async def run():
+        async with ContextBuilder(settings).build() as runtime:
+            return await operation(await runtime.require(capability))
+
+    return anyio.run(run)
+
+
+def new_key(settings, user, org, *permissions):
+    def create(credentials):
+        return credentials.create_api_key(User(user), Org(org), permissions=permissions)
+
+    return operate(settings, Credentials, create).token.get_secret_value()
 
 
 @pytest.fixture(scope="module")
 def headers(settings):
     """Two orgs with two users each: one with a JWT, and one with an API key."""
-    clerk = new_key(settings, "clerk", "acme", "--permission", "orders:refund")
+    clerk = new_key(settings, "clerk", "acme", "orders:refund")
     viewer = new_key(settings, "viewer", "globex")
     return {
         "acme manager": {"Authorization": f"Bearer {signed('boss', 'acme', 'manager', '*:*')}"},
-        "acme clerk": {"X-API-Key": clerk["token"]},
+        "acme clerk": {"X-API-Key": clerk},
         "globex manager": {"Authorization": f"Bearer {signed('boss', 'globex', 'manager', '*:*')}"},
-        "globex viewer": {"Authorization": f"Bearer {viewer['token']}"},
+        "globex viewer": {"Authorization": f"Bearer {viewer}"},
     }
 
 
@@ -164,8 +177,11 @@ def test_background_work_counts_turns_for_the_tenant(server, settings):
     token = signed("someone", "initech", "member")
     with server.client(headers={"Authorization": f"Bearer {token}"}) as user:
         say(user, "hello")
-    command = ("kv", "get", "usage", "turns", "--tenant", "org:initech")
-    wait_for(lambda: onhand(*command, settings=settings).stdout == "1\n")
+
+    def turns(kv):
+        return kv.for_tenant("org:initech").get("usage", "turns")
+
+    wait_for(lambda: operate(settings, KeyValue, turns) == 1)
 
 
 def test_missing_wrong_and_revoked_credentials_get_401(server, settings):
@@ -174,7 +190,7 @@ def test_missing_wrong_and_revoked_credentials_get_401(server, settings):
             return client.get("/history").status_code
 
     key = new_key(settings, "leaver", "acme")
-    assert status(key["token"]) == 200
-    assert onhand("keys", "revoke", key["id"], settings=settings).returncode == 0
+    assert status(key) == 200
+    operate(settings, Credentials, lambda credentials: credentials.revoke_user("leaver"))
     wrong = signed("boss", "acme", "manager", secret=SECRET.upper())
-    assert [status(token) for token in (None, wrong, key["token"])] == [401] * 3
+    assert [status(token) for token in (None, wrong, key)] == [401] * 3

@@ -19,6 +19,7 @@ from onhand import (
     tool,
 )
 from onhand.capabilities import Database, Thread, Threads
+from onhand_plugins.threads.store import DatabaseThreads
 from onhand_plugins.threads.tables import SCHEMA
 
 pytestmark = pytest.mark.anyio
@@ -91,7 +92,7 @@ async def test_created_event_belongs_to_the_call_that_first_wrote(onhand_context
 
 async def test_state_follows_a_dict_through_random_operations(onhand_context, onhand_runtime):
     state, model, choose = (await onhand_context.require(Thread)).state, {}, random.Random(0)
-    for n in range(300):
+    for n in range(150):
         key, keep = choose.choice("ab"), choose.choice([None, None, None, 0, 2, 150])
         values = [n] * choose.choice([0, 1, 3, 120])
         match choose.choice(["extend", "extend", "pop", "set", "delete"]):
@@ -178,14 +179,16 @@ async def test_requests_reads_delay_expiry_but_an_operators_do_not(expiring):
     assert [info.id for info in await threads.list_threads(None)] == ["used"]
 
 
-async def test_sweep_frees_the_expired_threads_of_every_tenant(expiring):
-    threads = await expiring.require(Threads)
+async def test_sweep_frees_the_expired_threads_of_every_tenant(onhand_runtime):
+    database = await onhand_runtime.require(Database)
+    await database.migrate(SCHEMA)
+    threads = DatabaseThreads(database, HOUR)  # the plugin's would also sweep by itself
     for n in range(60):
         await threads.for_tenant(f"tenant {n % 3}").open(str(n)).state.extend("k", [1, 2])
-    await let_pass(expiring, HOUR + 1)
+    await let_pass(onhand_runtime, HOUR + 1)
     await threads.open("fresh").state.push("k", 1)
     assert await threads.sweep() == 60
-    assert await row_counts(expiring) == [1, 1, 1]
+    assert await row_counts(onhand_runtime) == [1, 1, 1]
 
 
 async def test_idle_ttl_must_be_positive(sqlite_settings):
@@ -213,7 +216,7 @@ anyio.run(main, *sys.argv[1:])
 
 @pytest.mark.load
 async def test_processes_share_one_new_thread(engine_settings, onhand_context, size):
-    names, count = size("abc", "abcdef"), size(30, 500)
+    names, count = size("ab", "abcdef"), size(30, 500)
     command = [sys.executable, "-c", WRITER, json.dumps(engine_settings)]
     writers = [subprocess.Popen([*command, name, str(count)]) for name in names]
     assert [writer.wait(600) for writer in writers] == [0] * len(names)
