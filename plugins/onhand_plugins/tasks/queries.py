@@ -20,12 +20,14 @@ from onhand_plugins.tasks.tables import (
 Condition: TypeAlias = tuple[Any, ...]  # SQL about the task `t`, then its parameters
 
 _BLOCKS = "(b.status IN ('open', 'in_progress') AND b.deleted_at IS NULL)"
+# CROSS JOIN fixes SQLite's order. Left to choose, it goes through all open tasks for each task.
 _DEPENDENCIES = (
-    "onhand_tasks_dependencies d JOIN onhand_tasks b ON b.tenant = d.tenant AND b.id = d.needs"
+    "onhand_tasks_dependencies d CROSS JOIN onhand_tasks b"
+    " WHERE b.tenant = d.tenant AND b.id = d.needs"
 )
 _IS_BLOCKED = (
     f"EXISTS (SELECT 1 FROM {_DEPENDENCIES}"
-    f" WHERE d.tenant = t.tenant AND d.task_id = t.id AND {_BLOCKS})"
+    f" AND d.tenant = t.tenant AND d.task_id = t.id AND {_BLOCKS})"
 )
 _HAS_TAG = (
     "EXISTS (SELECT 1 FROM onhand_tasks_tags g"
@@ -111,7 +113,9 @@ def _position(cursor: str, listing: str, sort: TaskSort) -> tuple[Any, int]:
 
 
 def _conditions(where: TaskFilter) -> Iterator[Condition]:
-    ranks = where.priority and [n for n, name in enumerate(PRIORITIES) if name in where.priority]
+    ranks = None
+    if where.priority is not None:
+        ranks = [rank for rank, name in enumerate(PRIORITIES) if name in where.priority]
     choices = {"id": where.ids, "status": where.status, "type": where.type, "priority": ranks}
     for column, allowed in choices.items():
         if allowed is not None:
@@ -145,14 +149,12 @@ def _with_members(db: Connection, tenant: str, rows: Sequence[dict[str, Any]]) -
         members[task_id]["tags"].append(tag)
     for task_id, needs, blocks in db.all(
         f"SELECT d.task_id, d.needs, {_BLOCKS} FROM {_DEPENDENCIES}"
-        f" WHERE d.tenant = ? AND d.task_id IN ({marks(ids)})",
+        f" AND d.tenant = ? AND d.task_id IN ({marks(ids)})",
         *(tenant, *ids),
     ):
         members[task_id]["depends_on"].append(needs)
         if blocks:
             members[task_id]["blocked_by"].append(needs)
-
-    def task(row: dict[str, Any]) -> Task:
-        return Task(**row | {name: tuple(sorted(of)) for name, of in members[row["id"]].items()})
-
-    return list(map(task, rows))
+    for row in rows:
+        row.update((name, tuple(sorted(found))) for name, found in members[row["id"]].items())
+    return [Task(**row) for row in rows]

@@ -173,7 +173,8 @@ class DatabaseTasks(Tasks):
 
     async def load_attachment(self, attachment_id: int) -> bytes | None:
         sql = f"SELECT data FROM onhand_tasks_attachments WHERE {VISIBLE_PART}"
-        return await self._database.read(lambda db: db.value(sql, *self._part(attachment_id)))
+        row = await self._database.read(lambda db: db.one(sql, *self._part(attachment_id)))
+        return None if row is None else bytes(row[0])
 
     async def erase_part(
         self, kind: Literal["comment", "attachment"], part_id: int, actor: TaskActor | None

@@ -60,12 +60,12 @@ class _Column:
         self._rows = np.array([row for key in self._keys for row in rows_of[key]], np.intp)
 
     def rows_where(self, comparison: str, value: object) -> NDArray[np.intp]:
+        """The rows with a value that is so ordered against `value`, or else with an equal one."""
         key = _sort_key(value)
         start, end = bisect_left(self._keys, key), bisect_right(self._keys, key)
-        if comparison in ("<", "<="):
-            start, end = bisect_left(self._keys, key[:1]), start if comparison == "<" else end
-        elif comparison in (">", ">="):
-            start, end = end if comparison == ">" else start, bisect_left(self._keys, (key[0] + 1,))
+        first, last = (bisect_left(self._keys, (kind,)) for kind in (key[0], key[0] + 1))
+        ranges = {"<": (first, start), "<=": (first, end), ">": (end, last), ">=": (start, last)}
+        start, end = ranges.get(comparison, (start, end))
         return self._rows[self._starts[start] : self._starts[end]]
 
 

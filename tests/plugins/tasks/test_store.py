@@ -8,6 +8,7 @@ import pytest
 from onhand import Conflict, ContextBuilder, InvalidInput, LimitExceeded
 from onhand.capabilities import Database, TaskActor, TaskFilter, Tasks
 from onhand_plugins.tasks.activity import count_by_day
+from onhand_plugins.tasks.queries import select_next
 from tests.support.actors import actor, start_together, wait_for_start
 
 pytestmark = pytest.mark.anyio
@@ -79,6 +80,24 @@ async def test_batch_past_the_limit_is_refused_whole(sqlite_settings):
             await tasks.close_many(TaskFilter(status="open"))
         await tasks.close(1)
         assert len(await tasks.close_many(TaskFilter(status="open"))) == 1000
+
+
+async def test_finding_the_next_task_takes_no_longer_in_a_longer_list(sqlite_settings):
+    def steps(db):
+        taken = []
+        db.raw.set_progress_handler(lambda: taken.append(1), 1)
+        try:
+            assert select_next(db, "", TaskFilter(), TaskActor("agent", "bot")).id == 1
+        finally:
+            db.raw.set_progress_handler(None, 1)
+        return len(taken)
+
+    async with ContextBuilder(sqlite_settings).build() as runtime:
+        tasks, database = await runtime.require(Tasks), await runtime.require(Database)
+        await create_many(tasks, 2)
+        among_few = await database.write(steps)
+        await create_many(tasks, 100)
+        assert await database.write(steps) <= among_few
 
 
 async def test_forged_cursor_is_refused(tasks):
