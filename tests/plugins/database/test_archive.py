@@ -7,6 +7,7 @@ import json
 import math
 import tracemalloc
 from contextlib import asynccontextmanager
+from itertools import pairwise
 
 import anyio
 import pytest
@@ -84,8 +85,9 @@ async def target(engine_settings):
 
 
 def data_of(export):
-    """All but the header, which has the time in it, and the checksum."""
-    return export.splitlines()[1:-1]
+    """The rows and their headings. A service that was merely started adds empty tables."""
+    lines = pairwise(export.splitlines())
+    return [line for line, following in lines if b"[" in (line[:1], following[:1])]
 
 
 def signed(*lines):
