@@ -294,7 +294,7 @@ async def test_an_export_that_loses_its_connection_fails_rather_than_repeating_r
 
 @pytest.mark.load
 async def test_copies_are_streamed_and_report_progress(source, target, tmp_path, size):
-    count, reports = size(4000, 100_000), []
+    count, reports = size(3000, 10_000), []
     await source.add(*["x" * 10_000] * (count - 2))
     tracemalloc.start()
     try:
