@@ -4,7 +4,6 @@ The model is shown every line ending as a newline, so a newline that it sends ma
 """
 
 import re
-from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
@@ -88,26 +87,31 @@ def _keeping_line_endings(raw: str, starts: list[int], old: str, new: str) -> st
     head = len(commonprefix([old, new]))  # noqa: RUF071 - these are not paths
     tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))  # noqa: RUF071
     first, *further_lines = new[head : len(new) - tail].split("\n")
-    pairs = [found.start() - index for index, found in enumerate(re.finditer("\r\n", raw))]
-    endings = _EndingFinder(raw)
-    pieces, done = [], 0
+    pieces, done, passed = [], 0, 0
+    ending, line_end = "", -1
     for start in starts:
-        begin, end = (at + bisect_left(pairs, at) for at in (start + head, start + len(old) - tail))
-        pieces += [raw[done:begin], first]
-        in_order = chain(_LINE_ENDING.findall(raw, begin, end), repeat(endings.of_line_at(end)))
-        pieces += [ending + line for line, ending in zip(further_lines, in_order, strict=False)]
-        done = end
+        begin = _advance(raw, done, start + head - passed)
+        end = _advance(raw, begin, len(old) - head - tail)
+        if end > line_end:
+            ending, line_end = _ending_of_line(raw, end)
+        in_order = chain(_LINE_ENDING.findall(raw, begin, end), repeat(ending))
+        pieces += [raw[done:begin], first, *map(str.__add__, in_order, further_lines)]
+        done, passed = end, start + len(old) - tail
     return "".join([*pieces, raw[done:]])
 
 
-class _EndingFinder:
-    """The line endings at rising positions, in one pass. A last line without one borrows one."""
+def _advance(raw: str, position: int, count: int) -> int:
+    """The position `count` characters on, where CRLF counts as one."""
+    while count:
+        end = position + count + raw.startswith("\r\n", position + count - 1)
+        count -= end - position - raw.count("\r\n", position, end)
+        position = end
+    return position
 
-    def __init__(self, raw: str) -> None:
-        self._found = _LINE_ENDING.finditer(raw)
-        self._position, self._ending = -1, "\n"
 
-    def of_line_at(self, position: int) -> str:
-        while self._position < position and (found := next(self._found, None)):
-            self._position, self._ending = found.start(), found.group()
-        return self._ending
+def _ending_of_line(raw: str, position: int) -> tuple[str, int]:
+    """How and where the line at `position` ends. A last line takes the ending before it."""
+    if found := _LINE_ENDING.search(raw, position):
+        return found.group(), found.start()
+    last = max(raw.rfind("\r"), raw.rfind("\n"))
+    return _LINE_ENDING.findall(raw, last - 1, last + 1)[-1], len(raw)

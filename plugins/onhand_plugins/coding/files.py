@@ -97,6 +97,8 @@ async def write_file(
         content: The whole text of the file.
         encoding: The encoding to write. The default is utf-8.
     """
+    if file_path.endswith("/"):
+        raise ToolError("file_path names a folder", fix="write a file in it, which makes it too")
     name = await workspace.resolve(file_path)
     async with workspace.lock(name, wait=LOCK_WAIT):
         try:

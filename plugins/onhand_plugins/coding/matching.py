@@ -116,8 +116,9 @@ def _blocks(chunks: Iterable[bytes], longest: int) -> Iterator[str]:
             raise _Binary
         if len(rest) > longest:
             raise _LineTooLong
-        block, ended, rest = (rest + decode(chunk)).replace("\r\n", "\n").rpartition("\n")
-        if ended:
+        rest += decode(chunk)
+        if b"\n" in chunk:
+            block, _, rest = rest.replace("\r\n", "\n").rpartition("\n")
             yield block
     if rest := rest + decode(b"", True):
         yield rest

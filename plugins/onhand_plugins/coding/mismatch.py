@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from heapq import nlargest
 from itertools import groupby, islice
@@ -11,7 +11,7 @@ from itertools import groupby, islice
 from onhand_plugins.coding.text import counted, shortened
 
 _WIDTH = 300
-_MAX_CANDIDATES = 10_000
+_MAX_CANDIDATES = 100_000
 _BLANKS = {" ": "space", "\t": "tab", "\r": "carriage return"}
 
 
@@ -29,20 +29,20 @@ def explain_mismatch(text: str, old: str) -> str:
     index = bisect_left(range(len(wanted)), True, key=is_wrong)
     matched = "".join(line + "\n" for line in wanted[:index])
     candidates = _lines_after(text, matched) if matched.strip() else range(len(lines))
-    number = _nearest(wanted[index], lines, candidates)
+    number = _nearest(wanted[index], lines, islice(candidates, _MAX_CANDIDATES))
     real, ends_line = lines[number], index + 1 < len(wanted)
     if not matched.strip() and _likeness(wanted[index], real) < 0.5:
-        return "No line is like its first. Read the file again: it may have changed."
+        return "No similar line was found. Read the file again: it may have changed."
     difference = _difference(real, wanted[index], starts_line=index > 0, ends_line=ends_line)
     return f"The nearest line is:\n{number + 1:6}\t{shortened(real, _WIDTH)}\n{difference}"
 
 
-def _lines_after(text: str, matched: str) -> list[int]:
-    numbers, number, counted_to = [], 0, 0
-    for found in islice(re.finditer(re.escape(matched), text), _MAX_CANDIDATES):
-        number, counted_to = number + text.count("\n", counted_to, found.end()), found.end()
-        numbers.append(number)
-    return numbers
+def _lines_after(text: str, matched: str) -> Iterator[int]:
+    number = end = 0
+    while (start := text.find(matched, end)) >= 0:
+        number += text.count("\n", end, start + len(matched))
+        end = start + len(matched)
+        yield number
 
 
 def _nearest(wanted: str, lines: list[str], candidates: Iterable[int]) -> int:

@@ -65,6 +65,8 @@ def encode(name: str, text: str, codec: str) -> bytes:
         raise ToolError(
             f"{codec} can't hold {character!r} (U+{ord(character):04X}), so {name} was not changed"
         ) from None
+    except UnicodeError:
+        raise ToolError(f"{codec} can't hold this text, so {name} was not changed") from None
 
 
 def undecodable(name: str, encoding: str, error: UnicodeError, first_line: int = 1) -> ToolError:

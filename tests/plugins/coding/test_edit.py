@@ -92,7 +92,7 @@ async def test_edit_keeps_the_mode(model, root, mode):
         ("}\nfoo(1)\n}\nbar(2)\n", "}\nbar(3)", ["4\tbar(2)", "'2' where old_string has '3'"]),
         ("one\ntwo\n", "     1\tone\n     2\ttwo", ["line numbers"]),
         ("one\ntwo\n", "one\r\ntwo", ["carriage return"]),
-        ("one\ntwo\n", "xyzzy", ["No line is like"]),
+        ("one\ntwo\n", "xyzzy", ["No similar line"]),
         ("a\nb\na\n", "a", ["lines 1, 3", "replace_all"]),
         ("aaa", "aa", ["more than once"]),
         ("a", "", ["old_string is empty"]),

@@ -88,6 +88,7 @@ async def test_new_file_holds_exactly_the_content(model, root):
     )
     assert (root / "a/f").read_bytes() == b"1\r\n2\n"
     await model.ok("write_file", file_path="a/f", content="again")
+    assert "a folder" in await model.refused("write_file", file_path="b/", content="")
 
 
 async def test_file_that_was_not_read_is_not_replaced(model, root):

@@ -26,6 +26,7 @@ def settings(root, port):
     shutil.copytree(Path(__file__).with_name("web_project"), root, dirs_exist_ok=True)
     node = Path(program("node", install="nodejs")).resolve()
     return {
+        "stop_timeout": 120,
         "workspace": {"root": root},
         "sandbox": {
             "read_only": [node.parents[1]],
