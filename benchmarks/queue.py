@@ -144,7 +144,7 @@ async def with_backlog(engine, settings):
         for queue, backlog in zip(samples, BACKLOGS, strict=True):
             assert await queue.stats("jobs") == QueueStats(ready=backlog)
     few, many = map(statistics.median, samples.values())
-    what = f"{engine}: a receive with 1,000,000 waiting, against 1,000"
+    what = f"{engine}: a receive with {BACKLOGS[1]:,} waiting, against {BACKLOGS[0]:,}"
     detail = f"{duration(many)} against {duration(few)}"
     return Figure(what, many / few, "times the cost", detail, at_most=2)
 

@@ -192,6 +192,7 @@ async def test_handler_that_has_lost_its_lease_is_cancelled(onhand_runtime, queu
         finally:
             ended.set()
 
+    await queue.create_queue("q", max_attempts=1000)  # a busy machine may let leases lapse early
     await queue.publish("q", None)
     async with run_worker(onhand_runtime, [lose]):
         await until(ended.is_set)

@@ -95,7 +95,7 @@ async def _attempt(
     except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:
         # asyncio also raises its cancellation in code that merely awaits a cancelled future.
         if anyio.current_effective_deadline() == -math.inf:
-            return message.release
+            raise
         reason = summarize(error)[:MAX_REASON].replace("\0", "").encode(errors="replace").decode()
         if isinstance(error, InvalidInput) and not started:
             logger.error("%s can't take the payload of %s: %s", consumer, message.id, reason)

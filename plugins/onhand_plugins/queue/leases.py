@@ -14,7 +14,9 @@ from onhand_plugins.queue.partitions import advance, lock_queues
 from onhand_plugins.queue.settings import Policy
 from onhand_plugins.queue.tables import ENTRY, IN_LANE, THE_QUEUE, Lane, channel, marks
 
-_READY = f"FROM onhand_queue_messages WHERE {IN_LANE} AND state = 'ready'"
+# With the order even to ask whether there is any: for EXISTS, PostgreSQL may scan the table.
+_READY = f"""SELECT seq FROM onhand_queue_messages
+    WHERE {IN_LANE} AND state = 'ready' ORDER BY rank, seq"""
 _RUNNING = f"EXISTS (SELECT 1 {THE_QUEUE} AND paused = 0)"
 _VISIBILITY = f"(SELECT COALESCE(?, visibility, ?) {THE_QUEUE})"
 _HELD = "seq = ? AND lease = ? AND due_at > {now}"
@@ -33,14 +35,13 @@ _WAITING_TENANTS = f"""WITH RECURSIVE waiting (found) AS (
 def _claim_statement(limit: int, unless_due: bool) -> str:
     # The limit is written out, since PostgreSQL plans for a tenth of the table when it is not.
     # MATERIALIZED, since it might otherwise pick again for each row, and so pass the limit.
-    return f"""WITH picked AS MATERIALIZED
-            (SELECT seq {_READY} ORDER BY rank, seq LIMIT {limit:d} {{skip_locked}})
+    return f"""WITH picked AS MATERIALIZED ({_READY} LIMIT {limit:d} {{skip_locked}})
         UPDATE onhand_queue_messages SET state = 'leased', attempts = attempts + 1,
             lease = CAST(seq AS {{text}}) || ?,
             visibility = {_VISIBILITY}, due_at = {{now}} + {_VISIBILITY},
             max_attempts = (SELECT COALESCE(max_attempts, ?) {THE_QUEUE})
         WHERE seq IN (SELECT seq FROM picked) AND (expires_at IS NULL OR expires_at > {{now}})
-            AND {_RUNNING} {f"AND NOT EXISTS (SELECT 1 {timers.DUE})" if unless_due else ""}
+            AND {_RUNNING} {f"AND COALESCE({timers.SECONDS_TO_NEXT}, 1) > 0" if unless_due else ""}
         RETURNING {ENTRY}, max_attempts, visibility, lease"""
 
 
@@ -66,7 +67,7 @@ def claim(
 
 def look(db: Connection, lane: Lane) -> tuple[bool, float | None]:
     """Whether a message is ready, and the seconds until the next timer."""
-    sql = f"SELECT EXISTS (SELECT 1 {_READY}) AND {_RUNNING}, {timers.SECONDS_TO_NEXT}"
+    sql = f"SELECT ({_READY} LIMIT 1) IS NOT NULL AND {_RUNNING}, {timers.SECONDS_TO_NEXT}"
     [(ready, next_timer)] = db.all(sql, *lane, *lane.place, *lane[:2])
     return bool(ready), next_timer
 

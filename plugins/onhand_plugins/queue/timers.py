@@ -8,8 +8,7 @@ from onhand_plugins.queue.tables import Lane, channel, marks
 
 BATCH = 200
 
-# Both take the queue and the subscriber, and cover all tenants.
-DUE = "FROM onhand_queue_messages WHERE queue = ? AND subscriber = ? AND due_at <= {now}"
+# It takes the queue and the subscriber, and covers all tenants.
 SECONDS_TO_NEXT = """(SELECT due_at - {now} FROM onhand_queue_messages
     WHERE queue = ? AND subscriber = ? AND due_at IS NOT NULL ORDER BY due_at LIMIT 1)"""
 
@@ -36,8 +35,11 @@ class Progress(NamedTuple):
 
 def run_due(db: Connection, queue: str, subscriber: str) -> Progress:
     """Applies a batch of the timers that have run out, so that no caller pays for a flood."""
-    sql = f"SELECT seq, tenant, partition_key {DUE} ORDER BY due_at LIMIT {BATCH}"
-    due = db.all(sql, queue, subscriber)
+    due = db.all(
+        "SELECT seq, tenant, partition_key FROM onhand_queue_messages"
+        f" WHERE queue = ? AND subscriber = ? AND due_at <= {{now}} ORDER BY due_at LIMIT {BATCH}",
+        *(queue, subscriber),
+    )
     if not due:
         return Progress(0)
     partitions = [(Lane(queue, subscriber, tenant), key) for _, tenant, key in due if key]
