@@ -58,7 +58,7 @@ class Bubblewrap(Launcher):
                         self.folder, paths, allow_init, while_starting, while_running
                     ):
                         flag = "--bind-fd" if mount.writable else "--ro-bind-fd"
-                        arguments += [flag, str(mount.fd), str(self.top / mount.path)]
+                        arguments += [flag, str(mount.fd), "/".join((str(self.top), *mount.path))]
                         fds.append(mount.fd)
                 arguments += ["--remount-ro", "/", "--chdir", str(cwd)]
                 # As arguments, variables such as LD_PRELOAD can't act on bwrap itself.

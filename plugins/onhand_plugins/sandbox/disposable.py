@@ -155,7 +155,7 @@ class LocalDisposable(LocalSandbox, DisposableSandbox):
         relative = within(self.folder, TOP, check_name(path, "the path", 4096))
         writing = flags != os.O_RDONLY
         try:
-            fd = open_beneath(self.folder, relative, flags, make_folders=writing)
+            fd = open_beneath(self.folder, relative.parts, flags, make_folders=writing)
             if not stat.S_ISREG(os.fstat(fd).st_mode):
                 os.close(fd)
                 raise InvalidInput(f"{path!r} is not a regular file")

@@ -74,8 +74,9 @@ class Reader:
 
     def finish(self) -> None:
         """Stops waiting for more: a process that got away may hold the pipe open for ever."""
-        self._open = False
-        self._waiting.cancel()
+        if self._open:
+            self._open = False
+            self._waiting.cancel()
 
     def flush(self) -> str:
         """Captures what is left in the pipe."""

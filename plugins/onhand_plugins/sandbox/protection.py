@@ -16,9 +16,9 @@ from typing import NamedTuple
 import anyio
 
 from onhand import ServiceError
-from onhand_plugins.sandbox.beneath import FOLDER, open_beneath
+from onhand_plugins.sandbox.beneath import FOLDER, Parts, open_beneath
 
-GIT = Path(".git")
+GIT: Parts = (".git",)
 CONTROLS = ("hooks", "config", "commondir")
 
 # What a missing path is made as, by its name. `None` is a folder, and the default an empty file.
@@ -31,7 +31,7 @@ REMOVED_AFTERWARDS = (".git", "commondir")
 class Mount(NamedTuple):
     """By descriptor: by name, bwrap would follow a link that a running job has just put there."""
 
-    path: Path
+    path: Parts
     fd: int
     writable: bool
 
@@ -44,67 +44,70 @@ async def protect(
     while_running: AsyncExitStack,
 ) -> list[Mount]:
     """The mounts for `paths` in `top`, outermost first. The stacks undo what this does."""
-    read_only = _outermost(_with_git(top, {p.relative_to(top) for p in paths}, allow_git_init))
-    path = Path()
+    relative = {path.parts[len(top.parts) :] for path in paths}
+    read_only = _outermost(_with_git(top, relative, allow_git_init))
+    mounts = []
     try:
-        for path in _to_provide(top, read_only):
-            if not await _provide(top, path, while_running):
-                read_only.add(path.parent)
-        read_only = _outermost(read_only)
-        mounts = []
-        for path in sorted(read_only.union(*(path.parents[:-1] for path in read_only))):
+        for path in read_only - {()}:
+            may_be_missing = path[-1] in REMOVED_AFTERWARDS or not _mode(top, path)
+            if may_be_missing and not await _provide(top, path, while_running):
+                read_only = _outermost(read_only | {path[:-1]})
+        above = {path[:length] for path in read_only for length in range(1, len(path))}
+        for path in sorted(read_only | above):
             fd = open_beneath(top, path, os.O_PATH)
             while_starting.callback(os.close, fd)
             if stat.S_ISLNK(os.fstat(fd).st_mode):
                 raise OSError(errno.ELOOP, "it is a link")
-            mounts.append(Mount(path, fd, writable=path not in read_only))
+            mounts.append(Mount(path, fd, writable=path in above))
     except OSError as error:
-        raise ServiceError(f"can't keep {path} read-only: {error.strerror}") from error
+        raise ServiceError(f"can't keep {Path(*path)} read-only: {error.strerror}") from error
     return mounts
 
 
-def _with_git(top: Path, paths: set[Path], allow_init: bool) -> set[Path]:
+def _with_git(top: Path, paths: set[Parts], allow_init: bool) -> set[Parts]:
     """`paths`, and the other ways of giving git new hooks or a new config."""
-    repositories = {path.parent for path in paths if path.parent.name == GIT.name}
-    if not os.path.lexists(top / GIT) or _is_stand_in(top, GIT):
+    repositories = {path[:-1] for path in paths if path[-2:-1] == GIT}
+    mode = _mode(top, GIT)
+    if not mode or _is_stand_in(top, GIT):
         repositories.discard(GIT)
-        paths = {path for path in paths if path.parent != GIT} | (set() if allow_init else {GIT})
-    elif stat.S_ISDIR((top / GIT).lstat().st_mode):
+        paths = {path for path in paths if path[:1] != GIT} | (set() if allow_init else {GIT})
+    elif stat.S_ISDIR(mode):
         repositories.add(GIT)
     for git in repositories:
         # Nothing can be mounted on a link, so only its folder can keep it in place.
-        linked = any(os.path.islink(f"{top}/{git}/{name}") for name in CONTROLS)  # noqa: PTH114
-        paths = paths | {git if linked else git / "commondir"}
+        linked = any(stat.S_ISLNK(_mode(top, (*git, name))) for name in CONTROLS)
+        paths = paths | {git if linked else (*git, "commondir")}
     return paths
 
 
-def _outermost(paths: set[Path]) -> set[Path]:
-    found: list[Path] = []
-    for path in sorted(paths, key=lambda path: path.parts):  # each right after those above it
-        if not found or path.parts[: len(found[-1].parts)] != found[-1].parts:
-            found.append(path)
-    return set(found)
+def _outermost(paths: set[Parts]) -> set[Parts]:
+    return {path for path in paths if paths.isdisjoint(path[:n] for n in range(len(path)))}
 
 
-def _to_provide(top: Path, paths: set[Path]) -> list[Path]:
-    return [p for p in paths if p.name in REMOVED_AFTERWARDS or not os.path.lexists(top / p)]
+def _mode(top: Path, path: Parts) -> int:
+    """The type and permissions of `path` itself, or 0 if it isn't there."""
+    try:
+        return os.lstat("/".join((str(top), *path))).st_mode
+    except OSError:
+        return 0
 
 
-async def _provide(top: Path, path: Path, while_running: AsyncExitStack) -> bool:
+async def _provide(top: Path, path: Parts, while_running: AsyncExitStack) -> bool:
     """Sees to it that `path` exists while the command runs. `False` if its folder is read-only."""
-    parent = open_beneath(top, path.parent, FOLDER, make_folders=True)
+    name = path[-1]
+    parent = open_beneath(top, (*path[:-1], "."), FOLDER, make_folders=True)
     while_running.callback(os.close, parent)
-    if path.name in REMOVED_AFTERWARDS:
+    if name in REMOVED_AFTERWARDS:
         await _share(parent)
         while_running.callback(_remove_if_last, top, path, parent)
-    content = STAND_INS.get(path.name, b"")
+    content = STAND_INS.get(name, b"")
     try:
         if content is None:
-            os.mkdir(path.name, dir_fd=parent)
+            os.mkdir(name, dir_fd=parent)
         else:
-            fd = os.open(path.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
-            with os.fdopen(fd, "wb") as file:
-                file.write(content)
+            fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
+            while_running.callback(os.close, fd)
+            os.write(fd, content)
     except OSError as error:
         if error.errno not in (errno.EEXIST, errno.EACCES, errno.EROFS):
             raise
@@ -121,17 +124,19 @@ async def _share(folder: int) -> None:
     raise OSError(errno.EAGAIN, "another program holds a lock on its folder")
 
 
-def _remove_if_last(top: Path, path: Path, parent: int) -> None:
+def _remove_if_last(top: Path, path: Parts, parent: int) -> None:
     with suppress(OSError):
         fcntl.flock(parent, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if _is_stand_in(top, path):
-            (os.rmdir if STAND_INS[path.name] is None else os.unlink)(path.name, dir_fd=parent)
+            (os.rmdir if STAND_INS[path[-1]] is None else os.unlink)(path[-1], dir_fd=parent)
 
 
-def _is_stand_in(top: Path, path: Path) -> bool:
-    content = STAND_INS[path.name]
-    with suppress(OSError), ExitStack() as opened:
+def _is_stand_in(top: Path, path: Parts) -> bool:
+    content = STAND_INS[path[-1]]
+    with suppress(OSError):
         fd = open_beneath(top, path, os.O_RDONLY)
-        opened.callback(os.close, fd)
-        return not os.listdir(fd) if content is None else os.read(fd, 100) == content  # noqa: PTH208
+        try:
+            return not os.listdir(fd) if content is None else os.read(fd, 100) == content  # noqa: PTH208
+        finally:
+            os.close(fd)
     return False
