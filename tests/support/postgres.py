@@ -71,6 +71,11 @@ class PostgresServer:
             cursor = connection.execute(statement, parameters or None)
             return cursor.fetchall() if cursor.description else []
 
+    def require_pgvector(self):
+        """Skips the test if the extension is not installed."""
+        if not self.sql("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"):
+            pytest.skip("PostgreSQL lacks the vector extension; install pgvector")
+
     def create(self):
         (self._folder / "password").write_text(PASSWORD)
         if user := unprivileged():

@@ -102,8 +102,9 @@ def edited(export, old, new):
 
 
 async def test_every_service_moves_from_sqlite_to_postgresql_and_back(
-    postgresql_settings, tmp_path
+    postgresql_settings, postgres_server, tmp_path
 ):
+    postgres_server.require_pgvector()
     async with project({**SETTINGS, "data_dir": tmp_path / "first"}, only=None) as first:
         for tenant, numbers in TENANTS.items():
             async with first.runtime.context(tenant=tenant, thread_id="t") as ctx:

@@ -219,8 +219,7 @@ async def test_sql_inside_for_each_is_refused_rather_than_hanging(database):
 
 
 async def test_every_project_sees_the_vector_type(database, postgres_server):
-    if not postgres_server.sql("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"):
-        pytest.skip("PostgreSQL lacks the vector extension; install pgvector")
+    postgres_server.require_pgvector()
     postgres_server.sql("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
     sql = "SELECT CAST(? AS vector) <-> '[0, 0]'"
     assert await database.read(lambda db: db.value(sql, "[3, 4]")) == 5
