@@ -172,3 +172,13 @@ async def test_as_tool_is_offered_only_where_the_agent_can_run(ctx):
     assert (await tools.call(ctx, "measure", '{"question": {"text": "ab"}}')).text == '{"length":2}'
     with pytest.raises(Unavailable, match="needs mail"):
         await mailer.run(ctx)
+
+
+def test_model_cannot_be_asked_for_what_the_setup_makes():
+    def setup() -> Config: ...
+
+    @agent(setup=setup)
+    async def forgetful(config: Config): ...
+
+    with pytest.raises(DefinitionError, match=r"Inject\[Config\]"):
+        forgetful.as_tool()

@@ -253,3 +253,18 @@ async def test_leaving_cancels_and_awaits_running_calls(runtime):
         assert ctx.state == {"running": False}
     await call()
     assert [result.error.kind for result in results] == ["cancelled", "cancelled"]
+
+
+async def test_child_inherits_a_service_that_was_given_as_a_field(runtime):
+    fields = {"host_url": "a", "cache": Cache("fake")}
+    async with runtime.context(AppContext, fields=fields) as ctx, ctx.child() as child:
+        assert child.cache.label == "fake"
+
+
+async def test_subclass_with_its_own_init_is_refused(runtime):
+    @dataclass
+    class Generated(Context):
+        size: int = 1
+
+    with pytest.raises(DefinitionError, match="without @dataclass"):
+        await runtime.context(Generated).__aenter__()

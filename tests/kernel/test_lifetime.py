@@ -357,3 +357,89 @@ def test_runtime_refuses_another_process():
             finally:
                 os._exit(2)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+async def test_users_of_a_crashed_service_are_started_again_too(caplog):
+    crash = anyio.Event()
+
+    @provides(Cache)
+    async def fragile():
+        async with anyio.create_task_group() as tasks:
+            if not crash.is_set():
+                tasks.start_soon(fail_after, crash)
+            yield Cache()
+
+    async def fail_after(event):
+        await event.wait()
+        raise OSError
+
+    @provides(Jobs)
+    def user(cache: Cache):
+        return [cache]
+
+    async with builder(fragile, user).build() as runtime:
+        [dead] = await runtime.get(Jobs)
+        crash.set()
+        await until(lambda: "ended by itself" in caplog.text)
+        assert await runtime.get(Jobs) == [await runtime.get(Cache)] != [dead]
+
+
+async def test_service_is_not_started_in_a_context_that_closed_meanwhile():
+    go, log = anyio.Event(), []
+
+    @provides(Cache)
+    async def slow():
+        await go.wait()
+        return Cache()
+
+    @provides(Jobs, scope="context")
+    async def late(cache: Cache):
+        log.append("opened")
+        yield Jobs()
+
+    async def ask():
+        with pytest.raises(UsageError, match="has closed"):
+            await ctx.get(Jobs)
+
+    async with builder(slow, late).build() as runtime, anyio.create_task_group() as tasks:
+        async with runtime.context() as ctx:
+            tasks.start_soon(ask)
+            await anyio.wait_all_tasks_blocked()
+        go.set()
+    assert log == []
+
+
+async def test_async_listener_does_not_put_off_a_commit_and_still_gets_services():
+    log, go = [], anyio.Event()
+
+    async def listener(event):
+        await go.wait()
+        log.append((await event.context.require(Cache)).label)
+
+    async with builder(
+        provides(Cache)(Cache), logging_provider(Jobs, log, "context")
+    ).build() as runtime:
+        runtime.on("session.completed", listener)
+        async with runtime.context() as ctx:
+            await ctx.get(Jobs)
+        assert log == ["open Jobs", "close Jobs"]
+        go.set()
+    assert log[2:] == ["cache"]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_awaiting_something_cancelled_fails_only_that_work():
+    cancelled, errors = asyncio.Future(), []
+    cancelled.cancel()
+
+    @provides(Cache)
+    async def unlucky():
+        await cancelled
+
+    async with builder(unlucky).build() as runtime, runtime.context() as ctx:
+        ctx.on("background.error", lambda event: errors.append(event.data) or cancelled)
+        ctx.wait_until(cancelled)
+        with pytest.raises(ServiceError, match="CancelledError"):
+            await ctx.get(Cache)
+        await anyio.wait_all_tasks_blocked()
+    assert errors == [{"error": "CancelledError"}]

@@ -148,3 +148,8 @@ async def test_settings_that_need_a_value_are_absent_until_it_is_set():
 async def test_context_alone_reads_settings_from_the_environment(monkeypatch):
     monkeypatch.setenv("ONHAND_SHOP__SIZE", "5")
     assert (await Context().require(ShopSettings)).size == 5
+
+
+async def test_section_that_no_provider_names_is_checked_at_build():
+    with pytest.raises(Misconfigured, match="did you mean 'city'"):
+        await ContextBuilder({"shop": {"cty": "a"}}, discover=False).build().__aenter__()

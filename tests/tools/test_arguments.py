@@ -1,4 +1,5 @@
 import json
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import pytest
@@ -149,3 +150,14 @@ JSON = st.recursive(
 def test_any_json_gives_a_result_or_invalid_arguments(arguments):
     result = search.execute_sync(json.dumps(arguments), context=Context())
     assert result.ok or result.error.kind == "invalid_arguments"
+
+
+async def test_arguments_are_never_changed_silently(send):
+    @tool
+    async def total(numbers: Iterable[int] = (), counts: dict[str, int] | None = None):
+        return sum(numbers)
+
+    ctx = Context()
+    ctx.on("*", lambda event: None)
+    assert (await total.execute({"numbers": [1, 2]}, context=ctx)).output == 3
+    assert "counts.a" in (await send(total, {"counts": {"a": None, "b": 1}})).text

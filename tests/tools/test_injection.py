@@ -9,7 +9,17 @@ import anyio
 import pytest
 from pydantic import BaseModel
 
-from onhand import Auth, Context, CoreSettings, DefinitionError, Inject, ToolCall, Toolset, tool
+from onhand import (
+    Auth,
+    Context,
+    CoreSettings,
+    DefinitionError,
+    Inject,
+    ToolCall,
+    Toolset,
+    User,
+    tool,
+)
 from tests.support.fakes import Cache, Jobs, auth, builder, gather
 
 if TYPE_CHECKING:
@@ -270,3 +280,33 @@ async def test_interleaved_contexts_each_see_their_own():
     contexts = [Context(deps=color, state={"color": color}) for color in ["red", "blue"] * 10]
     results = await gather(*(whose.execute(context=ctx) for ctx in contexts))
     assert [result.output for result in results] == [("red", "red"), ("blue", "blue")] * 10
+
+
+def decorate(function):
+    return wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+
+
+@pytest.mark.parametrize("remake", [lambda t: tool(t, name="pay"), partial, decorate])
+async def test_tool_made_of_another_keeps_its_guards(remake):
+    @tool(name="pay", approval=True, permission="orders:refund")
+    async def refund(amount: int): ...
+
+    tools, allowed = Toolset([remake(refund)]), Context(auth=auth(permissions=["orders:*"]))
+    kinds = [
+        (await tools.call(ctx, "pay", {"amount": 1})).error.kind for ctx in (Context(), allowed)
+    ]
+    assert kinds == ["unavailable", "needs_approval"]
+
+
+def test_bound_arguments_stay_hidden_behind_any_wrapper():
+    def query(token: str, text: str): ...
+
+    for function in decorate(partial(query, token="x")), wraps(query)(partial(query, "x")):
+        assert properties(tool(function)) == ["text"]
+
+
+def test_model_cannot_be_asked_for_the_caller():
+    def whoami(user: User): ...
+
+    with pytest.raises(DefinitionError, match="take auth: Auth"):
+        Toolset([whoami])

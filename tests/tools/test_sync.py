@@ -134,3 +134,16 @@ stuck = onhand.tool(name="stuck", timeout=0.05)(lambda: time.sleep(600))
 print(anyio.run(lambda: stuck.execute(context=onhand.Context())).error.kind)
 """
     assert subprocess.check_output([sys.executable, "-c", program], timeout=120) == b"timeout\n"
+
+
+async def test_background_work_of_a_sync_tool_stays_in_the_pool():
+    threads = set()
+
+    @tool
+    def spawn(ctx: Context):
+        for _ in range(20):
+            ctx.wait_until(lambda: threads.add(threading.current_thread()))
+
+    async with builder(max_threads=2).build() as runtime, runtime.context() as ctx:
+        await spawn.execute(context=ctx)
+    assert 1 <= len(threads) <= 2

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 current_call: ContextVar[Any] = ContextVar("onhand_call", default=None)
 # The context whose background job this code runs in. Such work outlasts leaving that context.
 job_owner: ContextVar["Context[Any] | None"] = ContextVar("onhand_job_owner", default=None)
+# Whether this is an async listener, which may use its event's context after that has closed.
+in_listener: ContextVar[bool] = ContextVar("onhand_in_listener", default=False)
 # The loop that this thread's sync tool came from, which a context without a runtime can't know.
 home_loop: ContextVar[Loop | None] = ContextVar("onhand_home_loop", default=None)
 

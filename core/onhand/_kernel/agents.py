@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, 
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import cached_property, partial, update_wrapper
-from typing import Any, Generic, Protocol, get_args, get_origin, overload
+from typing import Any, Generic, Protocol, Unpack, get_args, get_origin, overload
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from typing_extensions import TypeVar
@@ -25,7 +25,7 @@ from onhand.tools._arguments import Arguments, describe
 from onhand.tools._dispatch import in_thread
 from onhand.tools._docstrings import read_docstring
 from onhand.tools._schemas import Schema, json_schema
-from onhand.tools._tool import is_async, refuse_async_capabilities
+from onhand.tools._tool import ToolOptions, is_async, refuse_async_capabilities
 
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True, default=Any)
@@ -81,7 +81,7 @@ class Agent(Generic[R_co]):
         """
         return self._listeners.add(f"agent.{pattern.removeprefix('agent.')}", listener)
 
-    def as_tool(self, **options: Any) -> Tool[..., Coroutine[Any, Any, R_co]]:
+    def as_tool(self, **options: Unpack[ToolOptions]) -> Tool[..., Coroutine[Any, Any, R_co]]:
         """A tool that runs this agent, hidden where it can't run. It takes `@tool`'s options."""
 
         async def run(_context: Context[Any], /, **arguments: Any) -> R_co:
@@ -94,7 +94,9 @@ class Agent(Generic[R_co]):
         ]
         vars(run)["__signature__"] = inspect.Signature(parameters, return_annotation=self._returns)
         run.__doc__ = inspect.getdoc(underlying(self.handler))
-        tool = Tool(run, **{"name": self.name, "description": self.description, **options})
+        options.setdefault("name", self.name)
+        options.setdefault("description", self.description)
+        tool = Tool(run, **options)
         tool._requirements = self._requirements
         return tool
 
@@ -144,6 +146,12 @@ class Agent(Generic[R_co]):
         signature = Signature(self.handler, str(self))
         if not is_async(self.handler):
             refuse_async_capabilities(signature)
+        for argument in signature.arguments:
+            if self._setup is not None and self._setup.key in argument.classes:
+                raise DefinitionError(
+                    f"{self}: the parameter {argument.name!r} has the class that its setup makes",
+                    fix=f"annotate it as Inject[{self._setup.key.__name__}]",
+                )
         return signature
 
     @cached_property

@@ -14,14 +14,33 @@ from typing_extensions import is_typeddict
 from onhand._kernel.errors import DefinitionError
 
 
-def underlying(function: Callable[..., Any]) -> Any:
-    """The function or class behind any partials, decorators and callable objects."""
-    function = inspect.unwrap(function)
+def layers(function: Callable[..., Any]) -> Iterator[Any]:
+    """`function`, and all that it leads to through partials, decorators and `__call__`."""
+    yield function
     if isinstance(function, partial):
-        return underlying(function.func)
-    if inspect.isroutine(function) or inspect.isclass(function):
-        return function
-    return underlying(type(function).__call__)
+        yield from layers(function.func)
+    elif hasattr(function, "__wrapped__"):
+        yield from layers(function.__wrapped__)
+    elif not (inspect.isroutine(function) or inspect.isclass(function)):
+        yield from layers(type(function).__call__)
+
+
+def underlying(function: Callable[..., Any]) -> Any:
+    """The function or class that does the work."""
+    return [*layers(function)][-1]
+
+
+def open_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """The signature without what any partial has bound, however that is wrapped."""
+    partials = [layer for layer in layers(function) if isinstance(layer, partial)]
+    if not partials:
+        return inspect.signature(function)
+    # Made anew, because `inspect` overlooks the bindings of one that has a `__wrapped__`.
+    signature = inspect.signature(partial(partials[0].func, *partials[0].args))
+    fixed = {name for layer in partials for name in layer.keywords}
+    return signature.replace(
+        parameters=[p for p in signature.parameters.values() if p.name not in fixed]
+    )
 
 
 def resolve(annotation: Any, namespace: dict[str, Any], owner: str, place: str) -> Any:

@@ -180,11 +180,12 @@ class ContextBuilder:
         return runtime
 
     def _check_names(self, configuration: Configuration, plugins: list[Plugin]) -> list[str]:
-        """Refuses unknown names in `only`, and gives warnings for settings that nothing reads."""
+        """Refuses wrong names and sections, and gives warnings for settings that nothing reads."""
         names = {plugin.name for plugin in plugins}
         for name in self._only or ():
             if name not in names:
                 raise Misconfigured(f"there is no plugin {name!r}{did_you_mean(name, names)}")
+        configuration.check_sections(skipping=[p.name for p in plugins if not p.active])
         return [
             *configuration.unread(names),
             *(

@@ -69,6 +69,21 @@ class Configuration:
                 )
             yield f"nothing reads the environment variable {name.upper()}"
 
+    def check_sections(self, skipping: Collection[str]) -> None:
+        """Validates what is set for the application's own classes, which no provider may name."""
+        for section in sorted(self.sections - set(skipping)):
+            classes = [cls for cls in _subclasses(Settings) if cls.__section__ == section]
+            errors = []
+            for cls in classes:
+                try:
+                    self.load(cls)
+                except Misconfigured as error:
+                    errors.append(error)
+                except Unavailable:
+                    pass
+            if errors and len(errors) == len(classes):
+                raise errors[0]
+
     def _validate(self, cls: type[S]) -> S:
         if cls.__section__ is None:
             raise DefinitionError(

@@ -14,7 +14,13 @@ from typing_extensions import TypeVar
 from onhand._kernel.activity import current_call
 from onhand._kernel.capability import Key
 from onhand._kernel.context_state import ContextState
-from onhand._kernel.errors import ContextCancelled, InvalidInput, OnhandError, UsageError
+from onhand._kernel.errors import (
+    ContextCancelled,
+    InvalidInput,
+    OnhandError,
+    UsageError,
+    is_failure,
+)
 from onhand._kernel.events import BUFFER_SIZE, Listener, Listeners, Subscription, discard
 from onhand._kernel.fields import Fields, fields_of
 from onhand._kernel.host import Host
@@ -244,5 +250,7 @@ class Context(ContextState, Generic[DepsT_co]):
                     outcome = await self._host.threads.run(work)
                 if inspect.isawaitable(outcome):
                     await outcome
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if not is_failure(error):
+                raise
             self._report_background(error)

@@ -2,14 +2,14 @@
 
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import anyio
 
-from onhand._kernel.activity import Activity, current_call, home_loop, job_owner
+from onhand._kernel.activity import Activity, current_call, home_loop, in_listener, job_owner
 from onhand._kernel.errors import ContextCancelled, ServiceError, UsageError
 from onhand._kernel.events import Event, Listeners, Subscription
 from onhand._kernel.host import Host
@@ -17,6 +17,7 @@ from onhand._kernel.identity import Auth
 from onhand._kernel.services import NOTHING, ContextServices
 from onhand._kernel.session import AgentInfo, Session
 from onhand.toolkit import Loop
+from onhand.toolkit._threads import working_for
 
 if TYPE_CHECKING:
     from onhand._kernel.context import Context
@@ -45,6 +46,7 @@ class ContextState:
     _current: AgentInfo | None = None
     _session: Session | None = None
 
+    _given_fields: Collection[str] = ()
     _given: Mapping[Any, Any] = NOTHING
     _ready: Mapping[Any, Any] = NOTHING
     _own_services: ContextServices | None = None
@@ -83,7 +85,7 @@ class ContextState:
     def _check_usable(self) -> None:
         if self._host.loop is not None:
             self._host.loop.check()
-        if not self._holds:
+        if not self._holds and not in_listener.get():
             raise UsageError("this context has closed", fix="use it inside its `with` block")
 
     def _on_loop(self, function: Callable[[], T]) -> T:
@@ -156,12 +158,13 @@ class ContextState:
 
     # Background jobs
 
-    def _start_job(self, work: Callable[[], Awaitable[None]]) -> None:
-        holding = self._holds > 0
+    def _start_job(self, work: Callable[[], Awaitable[None]], *, holding: bool = True) -> None:
+        holding = holding and self._holds > 0
 
         async def as_job() -> None:
             job_owner.set(self._context)
             current_call.set(None)
+            working_for.set(None)  # no thread waits for this job
             await work()
 
         async def release() -> None:

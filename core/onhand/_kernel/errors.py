@@ -1,5 +1,6 @@
 """Every error that onhand raises. Each says what happened, to what, and what to do."""
 
+import asyncio
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
@@ -102,6 +103,19 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
             yield from leaves(member)
     else:
         yield error
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether some work failed, as opposed to its task being cancelled or the program interrupted.
+
+    Awaiting something that was cancelled raises `CancelledError` too, and is a failure.
+    """
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return task is not None and not task.cancelling()
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_failure, error.exceptions))
+    return isinstance(error, Exception | SystemExit)
 
 
 def summarize(error: BaseException) -> str:

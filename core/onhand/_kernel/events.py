@@ -14,7 +14,8 @@ import anyio
 from anyio.lowlevel import checkpoint
 from pydantic_core import to_json, to_jsonable_python
 
-from onhand._kernel.errors import OnhandError
+from onhand._kernel.activity import in_listener
+from onhand._kernel.errors import OnhandError, is_failure
 
 if TYPE_CHECKING:
     from onhand._kernel.context import Context
@@ -84,7 +85,10 @@ class Listeners:
 
 
 def _deliver_later(context: "Context[Any]", listener: int, delivery: Awaitable[object]) -> None:
-    """Awaits one listener's deliveries in order, as one background job of the event's context."""
+    """Awaits one listener's deliveries in order, as one background job.
+
+    It doesn't hold the context open, or any listener would put off the commits of its services.
+    """
     if context._backlogs is None:
         context._backlogs = {}
     backlogs = context._backlogs
@@ -96,19 +100,22 @@ def _deliver_later(context: "Context[Any]", listener: int, delivery: Awaitable[o
         return
 
     async def deliver() -> None:
+        in_listener.set(True)
         waiting = backlogs[listener]
         try:
             while waiting:
                 try:
                     await waiting.popleft()
-                except Exception:
+                except BaseException as error:
+                    if not is_failure(error):
+                        raise
                     logger.exception("An async listener failed")
         finally:
             for undelivered in backlogs.pop(listener):
                 discard(undelivered)
 
     try:
-        context._start_job(deliver)
+        context._start_job(deliver, holding=False)
     except OnhandError:
         discard(delivery)
         raise

@@ -24,6 +24,11 @@ class Fields:
         self.plain: dict[str, dataclasses.Field[Any]] = {}
         self.injected: dict[str, Dependency] = {}
         self._owner = cls.__name__
+        if any("__init__" in vars(own) for own in cls.__mro__ if own not in base.__mro__):
+            raise DefinitionError(
+                f"{self._owner} has an __init__, which runtime.context() would not call",
+                fix="declare fields as annotations, without @dataclass",
+            )
         for declaring in reversed(cls.__mro__):
             if declaring not in base.__mro__:
                 for name, annotation in inspect.get_annotations(declaring).items():
@@ -62,7 +67,8 @@ class Fields:
         names = self.plain.keys() | self.injected.keys() - {"auth"}
         for name in given.keys() - names:
             raise InvalidInput(f"{self._owner} has no field {name!r}{did_you_mean(name, names)}")
-        values = {**{name: inherited[name] for name in self.plain if name in inherited}, **given}
+        values = {**{name: inherited[name] for name in names if name in inherited}, **given}
+        context._given_fields = values.keys() - self.plain
         missing = []
         for name, field in self.plain.items():
             if name in values:
@@ -77,7 +83,7 @@ class Fields:
                 )
         vars(context).update(values)
 
-        wanted = [dependency for name, dependency in self.injected.items() if name not in given]
+        wanted = [dependency for name, dependency in self.injected.items() if name not in values]
         for dependency in wanted:
             if why := first_missing([dependency], context, CONTEXT):
                 missing.append(Unavailable(f"{dependency.name} {why.reason}", why.fix))
@@ -88,8 +94,8 @@ class Fields:
         return [dependency for dependency in wanted if dependency.name != "auth"]
 
     def values(self, context: "Context[Any]") -> dict[str, Any]:
-        """The plain fields as they are now, for a child to inherit."""
-        return {name: getattr(context, name) for name in self.plain}
+        """The fields that weren't injected, as they are now, for a child to inherit."""
+        return {name: getattr(context, name) for name in (*self.plain, *context._given_fields)}
 
 
 _read: WeakKeyDictionary[type, Fields] = WeakKeyDictionary()

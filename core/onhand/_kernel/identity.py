@@ -7,12 +7,15 @@ from typing import Any, ClassVar
 from pydantic import SecretStr
 
 from onhand._kernel.errors import InvalidInput
+from onhand._kernel.injection import PART_OF_AUTH
 from onhand.toolkit import check_name
 
 
 @dataclass(frozen=True)
 class User:
     """A person or a program that calls."""
+
+    __injected__: ClassVar[str] = PART_OF_AUTH
 
     id: str
     email: str | None = None
@@ -26,6 +29,8 @@ class User:
 @dataclass(frozen=True)
 class Org:
     """The organisation that the user acts for, with their role and membership in it."""
+
+    __injected__: ClassVar[str] = PART_OF_AUTH
 
     id: str
     slug: str | None = None

@@ -8,15 +8,15 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
-from onhand._kernel.annotations import resolve, underlying, unwrap, walk
+from onhand._kernel.annotations import open_signature, resolve, underlying, unwrap, walk
 from onhand._kernel.errors import DefinitionError
 
 T = TypeVar("T")
 
 EMPTY: Any = inspect.Parameter.empty
+PART_OF_AUTH = "part of auth"
 
 
 class _Injected:
@@ -59,15 +59,13 @@ class Signature:
         self.arguments: list[Argument] = []
         self._function = function
         self._positional: list[str] = []
-        self._signature = inspect.signature(function)
+        self._signature = open_signature(function)
         source = underlying(function)
         self._namespace = getattr(source, "__globals__", None) or vars(
             sys.modules[source.__module__]
         )
-        fixed = function.keywords if isinstance(function, partial) else {}
         for parameter in self._signature.parameters.values():
-            if parameter.name not in fixed:
-                self._add(parameter)
+            self._add(parameter)
         self.call: Callable[..., Any] = self._call_positionally if self._positional else function
 
     @property
@@ -107,7 +105,9 @@ def classify(name: str, annotation: Any) -> Dependency | None:
     """What to inject for this annotation, or `None` if it is not an injected one."""
     bare, metadata, optional = unwrap(annotation)
     cls = get_origin(bare) or bare
-    kind: Kind | None = getattr(cls, "__injected__", None) if isinstance(cls, type) else None
+    kind: Any = getattr(cls, "__injected__", None) if isinstance(cls, type) else None
+    if kind == PART_OF_AUTH:
+        kind = None
     if kind == "context":
         return Dependency(name, kind, cls, optional, deps_type(bare))
     if kind or any(item is _Injected for item in metadata):
@@ -118,7 +118,12 @@ def classify(name: str, annotation: Any) -> Dependency | None:
 def check_nothing_injected(annotation: Any, owner: str, place: str) -> frozenset[type]:
     """The classes in an annotation, none of which may be one that a caller could then forge."""
     classes = frozenset(part for part in walk(annotation) if isinstance(part, type))
-    for cls in classes:
+    for cls in sorted(classes, key=lambda cls: cls.__name__):
+        if getattr(cls, "__injected__", None) == PART_OF_AUTH:
+            raise DefinitionError(
+                f"{owner}: {place} would let the caller make up a {cls.__name__}",
+                fix="take auth: Auth, which is injected",
+            )
         if cls is _Injected or hasattr(cls, "__injected__"):
             name = "Inject[...]" if cls is _Injected else cls.__name__
             raise DefinitionError(

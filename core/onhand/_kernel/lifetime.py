@@ -11,7 +11,7 @@ import anyio
 from anyio.lowlevel import checkpoint
 from pydantic import SecretStr
 
-from onhand._kernel.errors import ServiceError, UsageError, leaves, summarize
+from onhand._kernel.errors import ServiceError, is_failure, leaves, summarize
 from onhand._kernel.providers import Provider
 from onhand._kernel.settings import CoreSettings, Settings
 from onhand._kernel.tasks import Tasks
@@ -27,16 +27,15 @@ class Lifetime:
         self.starting: dict[Provider, _Keeper] = {}
         self.kept: list[_Keeper] = []
         self.limits = limits
-        self.on_crash = on_crash
+        self._on_crash = on_crash
         self._tasks = tasks
-        self._stopped = False
+        self._made_from: dict[Provider, dict[str, Any]] = {}
 
     async def start(self, provider: Provider, values: dict[str, Any]) -> Any:
         """The provider's service, made from `values` unless someone was here first."""
         if provider in self.started:
             return self.started[provider]
-        if self._stopped:
-            raise UsageError(f"can't start the {provider}: its {provider.scope} is closing")
+        self._made_from[provider] = values
         if provider.recipe.style == "function":
             service = self.started[provider] = make(provider, values)
             return service
@@ -48,7 +47,6 @@ class Lifetime:
 
     async def stop(self, failure: BaseException | None) -> list[ServiceError]:
         """Stops everything, telling generators of `failure`. Gives the errors of doing so."""
-        self._stopped = True
         for keeper in list(self.starting.values()):
             await keeper.abandon()
         errors = []
@@ -56,7 +54,17 @@ class Lifetime:
             if error := await self.kept.pop().stop(failure):
                 errors.append(error)
         self.started.clear()
+        self._made_from.clear()
         return errors
+
+    def forget(self, service: object) -> None:
+        """Has a service that crashed, and those made from it, started anew when next asked for."""
+        for provider, started in list(self.started.items()):
+            uses_it = any(value is service for value in self._made_from[provider].values())
+            if provider in self.started and (started is service or uses_it):
+                del self.started[provider]
+                self.forget(started)
+        self._on_crash()
 
 
 class _Keeper:
@@ -134,8 +142,7 @@ class _Keeper:
         """One of the service's own tasks crashed. The next caller gets a new service."""
         logger.error("The %s ended by itself", self._provider, exc_info=self._error)
         self._lifetime.kept.remove(self)
-        del self._lifetime.started[self._provider]
-        self._lifetime.on_crash()
+        self._lifetime.forget(self._service)
 
 
 def make(provider: Provider, values: dict[str, Any]) -> Any:
@@ -175,7 +182,9 @@ async def running(
                     guard.deadline = anyio.current_time() + limit
         if guard.cancelled_caught:
             raise TimeoutError(f"it took longer than {phase}_timeout, {limit:g} s")
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
+        if not is_failure(error):
+            raise
         if failure is None or not set(map(id, leaves(error))) <= set(map(id, leaves(failure))):
             raise _failed(provider, phase, error, values) from error
     if failure is not None:

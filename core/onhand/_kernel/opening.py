@@ -24,6 +24,8 @@ class Opening(Generic[C_co]):
     __slots__ = ("_context", "_fields", "_used")
 
     def __init__(self, context: C_co, fields: Mapping[str, Any] | None) -> None:
+        if fields is not None:
+            context._fields()  # raises for a wrong declaration
         self._context = context
         self._fields = fields
         self._used = False
@@ -143,7 +145,8 @@ def identify(
 
 
 def _adopt(parent: "Context[Any]", child: "Context[Any]") -> None:
-    parent._check_usable()
+    if not parent._holds:
+        raise UsageError("this context has closed", fix="open another with runtime.context()")
     if parent._children is None:
         parent._children = set()
     parent._children.add(child)

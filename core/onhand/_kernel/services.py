@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from onhand._kernel.availability import Availability, read
 from onhand._kernel.capability import name_of
-from onhand._kernel.errors import ServiceError, Unavailable
+from onhand._kernel.errors import ServiceError, Unavailable, UsageError
 from onhand._kernel.graph import Plan
 from onhand._kernel.injection import Dependency
 from onhand._kernel.lifetime import Lifetime, running
@@ -26,6 +26,7 @@ class Services:
     parent: "Services"
     context: "Context[Any] | None" = None
     call: object = None
+    stopped = False
 
     def __init__(self, host: "Host", availability: Availability, given: Mapping[Any, Any]) -> None:
         self.host = host
@@ -72,6 +73,7 @@ class Services:
         return await self._run(provider, values)
 
     async def stop(self, failure: BaseException | None) -> list[ServiceError]:
+        self.stopped = True
         errors = await self.lifetime.stop(failure) if self.lifetime else []
         self._forget()
         return errors
@@ -95,6 +97,8 @@ class Services:
         return service
 
     async def _run(self, provider: Provider, values: dict[str, Any]) -> Any:
+        if self.stopped and provider.recipe.style != "function":  # nobody would stop it
+            raise UsageError(f"can't start the {provider}: its {provider.scope} has closed")
         if self.lifetime is None:
             self.lifetime = Lifetime(self.host.tasks, self.host.settings, self._forget)
         return await self.lifetime.start(provider, values)
@@ -141,6 +145,7 @@ class ContextServices(Services):
         host = context._host
         super().__init__(host, Availability(host.graph, context), context._given)
         self.parent = host.services
+        self.stopped = not context._holds
         self.context = context
 
 

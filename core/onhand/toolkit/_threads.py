@@ -16,7 +16,7 @@ from onhand.toolkit._loop import Loop
 
 T = TypeVar("T")
 
-_working_for: ContextVar["ThreadPool | None"] = ContextVar("onhand_pool", default=None)
+working_for: ContextVar["ThreadPool | None"] = ContextVar("onhand_pool", default=None)
 
 
 class Job(Generic[T]):
@@ -66,11 +66,11 @@ class ThreadPool:
     async def run(self, function: Callable[[], T]) -> T:
         """The result of `function`. If the caller is cancelled, one that has begun goes on."""
         job = Job(function)
-        if _working_for.get() is self:
+        if working_for.get() is self:
             # One of our threads waits for this job, so queueing it behind a full pool would hang.
             threading.Thread(target=job.run, name=self._name, daemon=True).start()
             return await job.result()
-        job.variables.run(_working_for.set, self)
+        job.variables.run(working_for.set, self)
         with self._changed:
             self._jobs.append(job)
             if len(self._jobs) > self._waiting and len(self._threads) < self._size:

@@ -1,6 +1,8 @@
 """Validates what the model sent."""
 
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
@@ -61,6 +63,16 @@ class Arguments:
             raise InvalidInput(f"{_WHAT} is not valid Unicode") from None
         return validated
 
+    @cached_property
+    def _field_names(self) -> set[str]:
+        """The keys that may have a default, unlike those of a free-form dict."""
+        names = set(self._arguments)
+        for cls in {cls for argument in self._arguments.values() for cls in argument.classes}:
+            names.update(name for base in cls.__mro__ for name in inspect.get_annotations(base))
+            for field in getattr(cls, "__pydantic_fields__", {}).values():
+                names.add(str(field.validation_alias))
+        return names
+
     def _repair(self, sent: Any, error: ValidationError) -> dict[str, Any]:
         """Forgives two habits of models: `null` for "leave it out", and JSON inside a string.
 
@@ -88,7 +100,7 @@ class Arguments:
                     earlier.get(p["loc"], p) if p["type"] == "missing" else p
                     for p in again.errors(include_url=False, include_context=False)
                 ]
-                if not sum(_mend(data, problem) for problem in problems):
+                if not sum(_mend(data, problem, self._field_names) for problem in problems):
                     break
                 check_shape(data, _WHAT, MAX_BYTES, MAX_VALUES)
             else:
@@ -170,7 +182,7 @@ def _embedded_json(text: str) -> Any:
     return text
 
 
-def _mend(data: dict[str, Any], problem: ErrorDetails) -> bool:
+def _mend(data: dict[str, Any], problem: ErrorDetails, field_names: set[str]) -> bool:
     """Changes the value that `problem` is about, and says whether it did."""
     if problem["type"] in ("extra_forbidden", "missing"):
         return False
@@ -181,7 +193,7 @@ def _mend(data: dict[str, Any], problem: ErrorDetails) -> bool:
         in_list = isinstance(value, list) and isinstance(part, int) and part < len(value)
         if in_list or (isinstance(value, dict) and part in value):
             holder, key, value = value, part, value[part]
-    if value is None and isinstance(holder, dict):
+    if value is None and isinstance(holder, dict) and key in field_names:
         del holder[key]
         return True
     if isinstance(value, str) and problem["type"].endswith("_type"):

@@ -1,10 +1,9 @@
 """Runs one call: availability, validation, approval, timeout, middleware, injection."""
 
-import asyncio
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeAlias
@@ -14,7 +13,7 @@ import anyio
 from onhand._kernel.activity import current_call, home_loop
 from onhand._kernel.availability import read
 from onhand._kernel.context import Context, spare_loop
-from onhand._kernel.errors import ContextCancelled, InvalidInput, ToolError, leaves
+from onhand._kernel.errors import ContextCancelled, InvalidInput, ToolError, is_failure, leaves
 from onhand._kernel.events import jsonable
 from onhand._kernel.services import CallServices
 from onhand.toolkit import Loop
@@ -128,7 +127,7 @@ async def _run(call: ToolCall, middleware: Sequence[Middleware]) -> ToolResult:
             if tool.timeout is not None:
                 scope.deadline = anyio.current_time() + tool.timeout
             if context._is_heard():
-                call._emit("tool.started", arguments=jsonable(call.arguments))
+                call._emit("tool.started", arguments=jsonable(_to_show(call.arguments)))
             return await (_through(middleware, call) if middleware else _invoke(call))
     finally:
         current_call.reset(token)
@@ -138,6 +137,11 @@ async def _run(call: ToolCall, middleware: Sequence[Middleware]) -> ToolResult:
         message = f"{tool.name} timed out after {tool.timeout:g} s. Its work may have happened."
         return ToolResult.failure("timeout", message)
     return _cancelled(call)
+
+
+def _to_show(arguments: dict[str, Any]) -> dict[str, Any]:
+    """pydantic makes an iterator of an `Iterable`, and showing that would use it up."""
+    return {name: value for name, value in arguments.items() if not isinstance(value, Iterator)}
 
 
 async def _wait_for_turn(call: ToolCall) -> None:
@@ -231,7 +235,7 @@ def _failure(call: ToolCall, error: BaseException) -> ToolResult:
     for cause in causes:
         if isinstance(cause, (KeyboardInterrupt, *call._passthrough)):
             raise cause
-        if not isinstance(cause, Exception | SystemExit) and not _is_stray_cancellation(cause):
+        if not is_failure(cause):
             raise error
     cause, name = causes[0], call.tool.name
     if isinstance(cause, ToolError):
@@ -240,11 +244,3 @@ def _failure(call: ToolCall, error: BaseException) -> ToolResult:
         return _cancelled(call)
     call.context.logger.error("The tool %s failed", name, exc_info=error)
     return ToolResult.failure("failed", f"{name} failed with {type(cause).__name__}.", cause)
-
-
-def _is_stray_cancellation(error: BaseException) -> bool:
-    """Whether the tool awaited something that was cancelled, while its own task was not."""
-    with suppress(RuntimeError):
-        task = asyncio.current_task()
-        return isinstance(error, asyncio.CancelledError) and not (task is None or task.cancelling())
-    return False

@@ -5,14 +5,24 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property, update_wrapper
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypeAlias, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Self,
+    TypeAlias,
+    TypedDict,
+    Unpack,
+    overload,
+)
 
 from pydantic import PydanticUserError, TypeAdapter
 from typing_extensions import ParamSpec, TypeVar
 
-from onhand._kernel.annotations import underlying, walk
+from onhand._kernel.annotations import layers, underlying, walk
 from onhand._kernel.capability import Capability, is_subclass
-from onhand._kernel.errors import DefinitionError, InvalidInput
+from onhand._kernel.errors import DefinitionError, InvalidInput, did_you_mean
 from onhand._kernel.identity import split_permission
 from onhand._kernel.injection import Dependency, Signature
 from onhand.toolkit import Duration, seconds
@@ -33,36 +43,45 @@ R_co = TypeVar("R_co", covariant=True, default=Any)
 
 Approval: TypeAlias = bool | Callable[[Mapping[str, Any]], bool | Awaitable[bool]]
 
+
+class ToolOptions(TypedDict, total=False):
+    """What `@tool(...)` takes."""
+
+    name: str | None
+    description: str | None
+    timeout: Duration | None
+    approval: Approval
+    permission: str | None
+    read_only: bool
+    sequential: bool
+
+
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every model API accepts
 
 
 class Tool(Generic[P, R_co]):
     """A function that a model may call. It can still be called as the plain function."""
 
-    def __init__(
-        self,
-        function: Callable[P, R_co],
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        timeout: Duration | None = None,
-        approval: Approval = False,
-        permission: str | None = None,
-        read_only: bool = False,
-        sequential: bool = False,
-    ) -> None:
-        if isinstance(function, Tool):
-            function = function.function
+    def __init__(self, function: Callable[P, R_co], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):
             raise DefinitionError(f"{function!r} is not a function", fix="write @tool(name=...)")
+        known = ToolOptions.__optional_keys__
+        for option in options.keys() - known:
+            raise DefinitionError(f"@tool has no option {option!r}{did_you_mean(option, known)}")
+        # A renamed, wrapped or partly applied tool must not lose its approval or permission.
+        inner = next((layer for layer in layers(function) if isinstance(layer, Tool)), None)
+        self._options: ToolOptions = inner._options.copy() if inner else {}
+        self._options.update(options)
+        if isinstance(function, Tool):
+            function = function.function
         update_wrapper(self, function, updated=())
         self.function: Callable[P, R_co] = function
-        self.name: str = name or underlying(function).__name__
-        self.approval = approval
-        self.permission = permission
-        self.read_only = read_only
-        self.sequential = sequential
-        self._description = description
+        self.name: str = self._options.get("name") or underlying(function).__name__
+        self.approval = self._options.get("approval", False)
+        self.permission = permission = self._options.get("permission")
+        self.read_only = self._options.get("read_only", False)
+        self.sequential = self._options.get("sequential", False)
+        timeout = self._options.get("timeout")
         if not _VALID_NAME.fullmatch(self.name):
             raise DefinitionError(
                 f"{self}: a name must be 1 to 64 ASCII letters, digits, '_' or '-'",
@@ -102,7 +121,8 @@ class Tool(Generic[P, R_co]):
     @cached_property
     def description(self) -> str:
         """What the model is told that the tool does."""
-        return read_docstring(self.function)[0] if self._description is None else self._description
+        given = self._options.get("description")
+        return read_docstring(self.function)[0] if given is None else given
 
     @cached_property
     def parameters(self) -> Schema:
@@ -185,7 +205,7 @@ class Tool(Generic[P, R_co]):
 
 def is_async(function: Callable[..., Any]) -> bool:
     """Whether it is a coroutine function, or a wrapper or partial of one."""
-    return any(map(inspect.iscoroutinefunction, (function, underlying(function))))
+    return any(map(inspect.iscoroutinefunction, layers(function)))
 
 
 def refuse_async_capabilities(signature: Signature) -> None:
@@ -202,33 +222,13 @@ def refuse_async_capabilities(signature: Signature) -> None:
 
 
 @overload
-def tool(function: Callable[Q, R], /) -> Tool[Q, R]: ...
+def tool(function: Callable[Q, R], /, **options: Unpack[ToolOptions]) -> Tool[Q, R]: ...
 @overload
-def tool(
-    function: Callable[Q, R],
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    timeout: Duration | None = None,
-    approval: Approval = False,
-    permission: str | None = None,
-    read_only: bool = False,
-    sequential: bool = False,
-) -> Tool[Q, R]: ...
-@overload
-def tool(
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    timeout: Duration | None = None,
-    approval: Approval = False,
-    permission: str | None = None,
-    read_only: bool = False,
-    sequential: bool = False,
-) -> Callable[[Callable[Q, R]], Tool[Q, R]]: ...
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[Q, R]], Tool[Q, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Makes a `Tool` of a function, a method or a partial, sync or async.
+
+    One that is made of another tool keeps that one's options, unless they are given anew.
 
     Keyword Args:
         name: The name that the model calls it by. The default is the function's.
