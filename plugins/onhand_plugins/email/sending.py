@@ -64,7 +64,8 @@ class Sender:
                     return EmailInfo(**info_fields(earlier))
             return insert_message(db, tenant, id, "sending", summary, raw, key)
 
-        info = await self._database.write(claim, lock=key and f"email {tenant} {key}")
+        with anyio.CancelScope(shield=True):  # or a record could stay "sending" and never be sent
+            info = await self._database.write(claim, lock=key and f"email {tenant} {key}")
         if info.id == id:
             outcome = Outcome("unknown", error="the sender was cancelled while it was sending")
             try:

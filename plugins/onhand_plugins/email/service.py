@@ -10,6 +10,7 @@ import anyio
 
 from onhand import Conflict, InvalidInput, Runtime, ServiceError, Unavailable
 from onhand.capabilities import (
+    Connection,
     Database,
     Email,
     EmailAddress,
@@ -17,6 +18,7 @@ from onhand.capabilities import (
     EmailDraft,
     EmailInfo,
     EmailMessage,
+    Mailbox,
     Queue,
 )
 from onhand.toolkit import Page, ThreadPool, tenant_column
@@ -101,13 +103,21 @@ class DatabaseEmail(Email):
     async def write_address(self, route: EmailAddress) -> None:
         if route.queue is not None:
             self._receiver.require_queue()
+        sender = self._settings.sender and Mailbox.parse(self._settings.sender).address.lower()
         sql = (
             "INSERT INTO onhand_email_addresses (tenant, address, queue) VALUES (?, ?, ?)"
             " ON CONFLICT (address) DO UPDATE SET queue = excluded.queue"
             " WHERE onhand_email_addresses.tenant = excluded.tenant"
         )
-        if not await self._changes(sql, route.address, route.queue):
-            raise Conflict(f"the address {route.address} is taken")
+
+        def claim(db: Connection) -> None:
+            # Replies to the common sender are everyone's. Its +tags are there to be handed out.
+            owner = (find_route(db, route.address) or [""])[0]
+            is_free = owner in ("", self._tenant) and not (self._tenant and route.address == sender)
+            if not (is_free and db.execute(sql, self._tenant, route.address, route.queue)):
+                raise Conflict(f"the address {route.address} is taken")
+
+        await self._database.write(claim, lock="email addresses")
 
     async def scan_addresses(self, after: str, limit: int) -> Sequence[EmailAddress]:
         sql = (

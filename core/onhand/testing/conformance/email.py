@@ -86,8 +86,11 @@ class EmailConformance:
     async def test_addresses_route_mail_and_tenants_stay_apart(self, email: Email) -> None:
         red, blue = email.for_tenant("red"), email.for_tenant("blue")
         await red.create_address("Red@Example.com")
-        with pytest.raises(Conflict):
-            await blue.create_address("red@example.com")
+        common_sender = (await email.send(TO, "first")).sender
+        await email.delete((await email.list_messages()).items[0].id)
+        for taken in ("red@example.com", "red+tag@example.com", common_sender):
+            with pytest.raises(Conflict):
+                await blue.create_address(taken)
         with pytest.raises(InvalidInput, match="not one of this tenant's"):
             await blue.send(TO, "s", sender="red@example.com")
         [reds] = await email.receive(incoming("RED+tag@example.com", "by header"))
