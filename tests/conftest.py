@@ -4,7 +4,13 @@ import pytest
 
 from tests.support.telemetry import NO_TELEMETRY
 
-pytest_plugins = ["onhand.testing", "pytester", "tests.support.options", "tests.support.engines"]
+pytest_plugins = [
+    "onhand.testing",
+    "pytester",
+    "tests.support.options",
+    "tests.support.engines",
+    "tests.support.redis",
+]
 
 os.environ.update(NO_TELEMETRY)
 

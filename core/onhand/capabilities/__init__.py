@@ -2,6 +2,20 @@
 
 from onhand import Capability as Capability
 from onhand import LockLost as LockLost
+from onhand.capabilities.archive import *
+from onhand.capabilities.auth import *
 from onhand.capabilities.database import *
+from onhand.capabilities.desktop import *
+from onhand.capabilities.email import *
+from onhand.capabilities.health import *
 from onhand.capabilities.kv import *
+from onhand.capabilities.locks import *
+from onhand.capabilities.queue import *
+from onhand.capabilities.sandbox import *
+from onhand.capabilities.schedule import *
+from onhand.capabilities.stream import *
+from onhand.capabilities.tasks import *
+from onhand.capabilities.thread import *
+from onhand.capabilities.vector import *
+from onhand.capabilities.workspace import *
 from onhand.toolkit import Page as Page

@@ -7,7 +7,22 @@ import warnings
 import typer
 
 from onhand import OnhandError
-from onhand.cli import kv, status, tools
+from onhand.cli import (
+    archive,
+    email,
+    keys,
+    kv,
+    queue,
+    schedule,
+    serve,
+    status,
+    stream,
+    tasks,
+    threads,
+    tools,
+    vector,
+    worker,
+)
 from onhand.toolkit import summarize
 
 app = typer.Typer(
@@ -16,7 +31,22 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (status, tools, kv):
+for group in (
+    status,
+    tools,
+    serve,
+    worker,
+    archive,
+    kv,
+    threads,
+    keys,
+    queue,
+    stream,
+    schedule,
+    vector,
+    tasks,
+    email,
+):
     app.add_typer(group.app)
 
 
@@ -28,7 +58,7 @@ class _OneLine(logging.Formatter):
 
 
 def main() -> None:
-    """Runs the command. A user's mistake gives one line on stderr and the exit code 1."""
+    """Runs the command. A user's mistake gives one line on stderr and a non-zero exit."""
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine())
     logger = logging.getLogger("onhand")
@@ -36,6 +66,12 @@ def main() -> None:
     logger.propagate = False
     warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
     try:
-        app()
+        sys.exit(app(standalone_mode=False))
+    except typer.Abort:
+        sys.exit(130)
+    except typer.TyperException as error:
+        if message := " ".join(error.format_message().split()):  # none where help was shown
+            print(f"error: {message}", file=sys.stderr)
+        sys.exit(2)
     except OnhandError as error:
         sys.exit(f"error: {summarize(error)}")
