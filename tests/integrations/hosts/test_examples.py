@@ -1,5 +1,6 @@
 import io
 import runpy
+import shutil
 import sys
 
 import anyio
@@ -107,8 +108,15 @@ def test_coding_agent_shows_its_work_and_asks_nothing_in_a_sandbox(chat, model, 
     assert model.seen("Thanks").prompts == ["Fix the typo", "Thanks"]
 
 
-def test_coding_agent_asks_before_each_unconfined_command(chat, model, project, monkeypatch):
-    monkeypatch.setenv("ONHAND_PROVIDERS__SANDBOX", "unconfined")
+@pytest.mark.parametrize("why", ["by setting", "no bubblewrap"])
+def test_coding_agent_asks_before_each_unconfined_command(why, chat, model, project, monkeypatch):
+    if why == "by setting":
+        monkeypatch.setenv("ONHAND_PROVIDERS__SANDBOX", "unconfined")
+    else:
+        which = shutil.which
+        monkeypatch.setattr(
+            shutil, "which", lambda name, **more: None if name == "bwrap" else which(name, **more)
+        )
     model.on("Touch", call("bash", command="touch yes"), call("bash", command="touch no"))
     printed = chat("Touch\ny\nn\n")
 
