@@ -29,6 +29,7 @@ OnOutput: TypeAlias = Callable[[str], Awaitable[object] | None]
 MAX_COMMAND_BYTES = 100_000
 MAX_ENV_BYTES = 100_000
 MAX_STDIN_BYTES = 64 * 1024 * 1024
+MAX_FILE_BYTES = 256 * 1024 * 1024
 MAX_OUTPUT_CHARACTERS = 64 * 1024 * 1024
 
 
@@ -233,7 +234,7 @@ class DisposableSandbox(Sandbox):
 
     async def write_text(self, path: str, text: str) -> None:
         """Writes a file as UTF-8."""
-        await self.write_bytes(path, _as_bytes(text, f"the content of {path!r}"))
+        await self.write_bytes(path, _as_bytes(text, f"the content of {path!r}", MAX_FILE_BYTES))
 
     @abstractmethod
     async def read_bytes(self, path: str) -> bytes:
@@ -289,7 +290,7 @@ class Sandboxes(Capability, TenantScoped, name="sandboxes"):
         """A new sandbox, with the files of the snapshot of that id, and `files` over them."""
         labels = _checked_pairs(metadata or {}, "metadata")
         contents = {
-            path: _as_bytes(content, f"the content of {path!r}")
+            path: _as_bytes(content, f"the content of {path!r}", MAX_FILE_BYTES)
             for path, content in (files or {}).items()
         }
         sandbox = await self.create_sandbox(snapshot, labels)
@@ -339,9 +340,7 @@ def _checked(
     variables = _checked_pairs(env or {}, "env")
     if any("=" in name for name in variables):
         raise InvalidInput("a name in env holds '='")
-    data = _as_bytes(stdin, "stdin")
-    if len(data) > MAX_STDIN_BYTES:
-        raise LimitExceeded("stdin is longer than the limit of 64 MiB", fix="write it to a file")
+    data = _as_bytes(stdin, "stdin", MAX_STDIN_BYTES)
     return (
         check_name(command, "the command", MAX_COMMAND_BYTES),
         check_text(cwd, "cwd", 4096),
@@ -367,12 +366,16 @@ def _check_max_output(count: int | None) -> None:
         raise LimitExceeded(f"max_output is over the limit of {MAX_OUTPUT_CHARACTERS:,}")
 
 
-def _as_bytes(content: object, what: str) -> bytes:
-    if isinstance(content, bytes):
-        return content
-    if not isinstance(content, str):
+def _as_bytes(content: object, what: str, max_bytes: int) -> bytes:
+    if not isinstance(content, str | bytes):
         raise InvalidInput(f"{what} must be text or bytes, not {type(content).__name__}")
-    try:
-        return content.encode()
-    except UnicodeEncodeError:
-        raise InvalidInput(f"{what} holds a lone surrogate, which is not valid Unicode") from None
+    if len(content) <= max_bytes:  # longer text is refused without a copy of it
+        try:
+            data = content.encode() if isinstance(content, str) else content
+        except UnicodeEncodeError:
+            raise InvalidInput(
+                f"{what} holds a lone surrogate, which is not valid Unicode"
+            ) from None
+        if len(data) <= max_bytes:
+            return data
+    raise LimitExceeded(f"{what} is longer than the limit of {max_bytes >> 20} MiB")

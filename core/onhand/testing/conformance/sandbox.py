@@ -159,6 +159,8 @@ class SandboxConformance:
         for command in "", "touch ran\0":
             with pytest.raises(InvalidInput):
                 await sandbox.run(command)
+        with pytest.raises(LimitExceeded, match="64 MiB"):
+            await sandbox.run("touch ran", stdin="x" * (64 * 1024 * 1024 + 1))
         with pytest.raises(LimitExceeded, match="100,000"):
             await sandbox.run("touch ran #".ljust(100_001))
         assert (await sandbox.run("test ! -e ran #".ljust(100_000), env={"A": "b" * 99_999})).ok
