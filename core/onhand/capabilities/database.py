@@ -40,6 +40,8 @@ class Connection(ABC):
     | `{clustered}` | after `CREATE TABLE (...)`: keep the (small) rows in primary-key order |
     | `{now}` | the database's time, in seconds since the epoch |
     | `{for_update}`, `{skip_locked}` | after a `SELECT`: lock its rows; and skip those locked |
+
+    On SQLite 3.40, `RETURNING col IS NULL` can give a wrong answer: return the column itself.
     """
 
     dialect: Dialect
@@ -191,6 +193,21 @@ class Database(Capability, HealthCheck, name="database"):
         """Brings a plugin's tables up to date. It refuses those of a newer version."""
         await self.write(schema.apply, lock="onhand.migrations")
         self.schemas[schema.name] = schema
+
+    async def delete_in_batches(self, table: str, *, key: str, where: str, batch: int = 500) -> int:
+        """Deletes the rows that meet a condition, and gives their number.
+
+        Each batch is a write of its own, so that others get their turn, and rows that another
+        transaction holds are left. `table`, `key` (the primary key's columns) and `where` are SQL.
+        """
+        sql = (
+            f"DELETE FROM {table} WHERE ({key}) IN"
+            f" (SELECT {key} FROM {table} WHERE {where} LIMIT {batch:d} {{skip_locked}})"
+        )
+        total = 0
+        while deleted := await self.write(lambda db: db.execute(sql), quick=True):
+            total += deleted
+        return total
 
     @cached_property
     def schemas(self) -> dict[str, Schema]:

@@ -51,7 +51,6 @@ SCHEMA = Schema(
 )
 
 MAX_OWNER_BYTES = 64 * 1024
-SWEEP_BATCH = 500
 ID_PREFIXES = {"api-key": "key", "session": "sid"}
 TOKEN_PREFIXES = {"api-key": "ohk", "session": "ohs"}  # so that secret scanners can tell them
 NOUNS = {"api-key": "API key", "session": "session"}
@@ -150,7 +149,7 @@ class DatabaseCredentials(Credentials):
         parameters = (_id(credential_id), *self._visible)
         if not await self._database.write(lambda db: db.execute(sql, *parameters), quick=True):
             # It goes unquoted, since someone may have pasted the token in its place.
-            raise NotFound("there is no credential with that id")
+            raise NotFound("there is no credential with that id", fix="check the id and the tenant")
 
     async def revoke_user(self, user_id: str, *, kind: CredentialKind | None = None) -> int:
         condition, parameters = self._matching(kind, check_name(user_id, "a user's id"))
@@ -161,15 +160,10 @@ class DatabaseCredentials(Credentials):
         return await self._database.write(lambda db: db.execute(sql, *parameters), quick=True)
 
     async def sweep(self) -> int:
-        sql = (
-            "DELETE FROM onhand_auth_credentials WHERE id IN"
-            " (SELECT id FROM onhand_auth_credentials WHERE kind = 'session'"
-            f" AND (revoked_at IS NOT NULL OR NOT {UNEXPIRED}) LIMIT {SWEEP_BATCH} {{skip_locked}})"
+        ended = f"kind = 'session' AND (revoked_at IS NOT NULL OR NOT {UNEXPIRED})"
+        return await self._database.delete_in_batches(
+            "onhand_auth_credentials", key="id", where=ended
         )
-        total = 0
-        while swept := await self._database.write(lambda db: db.execute(sql), quick=True):
-            total += swept
-        return total
 
     def _matching(self, kind: str | None, user_id: str | None) -> tuple[str, list[str]]:
         filters = {}

@@ -10,7 +10,7 @@ from onhand_plugins.threads.row import ThreadRow
 from onhand_plugins.threads.state import DatabaseThreadState
 from onhand_plugins.threads.tables import INFO, LIVE, THREAD, thread_info
 
-SWEEP_BATCH = 50
+SWEEP_BATCH = 50  # few, since each thread takes all its state with it
 MAX_CURSOR_BYTES = 8192
 
 
@@ -89,15 +89,12 @@ class DatabaseThreads(Threads):
         )
 
     async def sweep(self) -> int:
-        sql = (
-            "DELETE FROM onhand_threads WHERE (tenant, user_id, thread_id) IN"
-            " (SELECT tenant, user_id, thread_id FROM onhand_threads WHERE expires_at <= {now}"
-            f" LIMIT {SWEEP_BATCH} {{skip_locked}})"
+        return await self._database.delete_in_batches(
+            "onhand_threads",
+            key="tenant, user_id, thread_id",
+            where="expires_at <= {now}",
+            batch=SWEEP_BATCH,
         )
-        total = 0
-        while swept := await self._database.write(lambda db: db.execute(sql), quick=True):
-            total += swept
-        return total
 
     async def _page(
         self, sorted_by: str, selection: str, parameters: tuple[Any, ...], limit: int

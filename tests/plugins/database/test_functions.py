@@ -220,3 +220,11 @@ async def test_projects_stay_apart_even_with_long_names_that_begin_alike(engine_
     async with opened(first, ITEMS) as one, opened(second, ITEMS) as other:
         await one.write(add("one's"))
         assert (await names(one), await names(other)) == (["one's"], [])
+
+
+@pytest.mark.parametrize("key", ["id", "id, name"])
+async def test_deleting_in_batches_takes_every_matching_row_and_no_other(database, key):
+    rows = [("old", 1)] * 7 + [("new", 2**40), ("lasting", None)]
+    await database.write(lambda db: [add(*row)(db) for row in rows])
+    assert await database.delete_in_batches("items", key=key, where="n <= {now}", batch=3) == 7
+    assert await names(database) == ["new", "lasting"]
