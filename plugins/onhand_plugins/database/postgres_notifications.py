@@ -54,7 +54,11 @@ class Notifications:
 
     def announce(self, channels: set[str]) -> None:
         """Wakes the watchers of `channels`, here and elsewhere. Any thread may call it."""
-        self._loop.call_soon(self._announce, set(map(_tag, channels)))
+        tags = set(map(_tag, channels))
+        if self._loop.is_current():
+            self._announce(tags)
+        else:
+            self._loop.call_soon(self._announce, tags)
 
     async def keep_sending(self) -> None:
         while True:

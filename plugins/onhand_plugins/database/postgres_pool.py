@@ -36,6 +36,16 @@ class Work(Generic[T]):
     retry: bool = True
     on_notify: Callable[[set[str]], None] | None = None
     wanted: bool = field(default=True, init=False)
+    channels: set[str] | None = field(default=None, init=False)
+
+    def notify(self) -> None:
+        """Passes on the channels, once the work is committed and its caller has stopped waiting.
+
+        The thread and the caller both try, and the later one succeeds. That is usually the caller,
+        which saves waking the event loop a second time.
+        """
+        if self.channels and self.on_notify and not self.wanted:
+            self.on_notify(self.channels)
 
 
 class _TryAgain(Exception):
@@ -67,6 +77,7 @@ class Pool:
             return await self._threads.run(lambda: self._persist(work, deadline))
         finally:
             work.wanted = False
+            work.notify()
 
     async def close(self) -> None:
         self._closed = True
@@ -115,8 +126,8 @@ class Pool:
                 raise _TryAgain(self._server.explain(error)) from error
             raise self._server.explain(error) from error
         else:
-            if connection.channels and work.on_notify:
-                work.on_notify(connection.channels)
+            work.channels = connection.channels
+            work.notify()
             return result
         finally:
             self._give_back(connection)

@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from tests.plugins.database.common import PATIENCE, opened
+from tests.plugins.database.common import PATIENCE, Gate, opened
 from tests.support.engines import with_database
 
 pytestmark = pytest.mark.anyio
@@ -40,6 +40,19 @@ async def test_a_notification_before_the_wait_wakes_it_once(database, quick):
         await database.write(lambda db: db.notify(CHANNEL), quick=quick)
         assert await is_woken(watcher, PATIENCE)
         assert not await is_woken(watcher, 0.05)
+
+
+async def test_a_write_that_outlasts_its_caller_still_wakes_watchers(database):
+    gate = Gate()
+    async with database.watch("mine") as watcher:
+        await settle(database, watcher)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(database.write, lambda db: (db.notify("mine"), gate.wait()))
+            await gate.reached()
+            tasks.cancel_scope.cancel()
+        assert not await is_woken(watcher, 0.05)
+        gate.open()
+        assert await is_woken(watcher, PATIENCE)
 
 
 async def test_other_channels_and_failed_writes_wake_nobody(database):
