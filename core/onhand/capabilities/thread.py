@@ -8,6 +8,8 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar, overload
 
+from pydantic import BaseModel
+
 from onhand import Capability, Context, InvalidInput, LimitExceeded, TenantScoped
 from onhand.capabilities.kv import Encoded
 from onhand.toolkit import Page, check_name, decode_json, encode_json
@@ -22,6 +24,9 @@ MAX_VALUE_BYTES = 16 * 1024 * 1024
 MAX_ITEMS_AT_ONCE = 1_000_000
 MAX_METADATA_BYTES = 64 * 1024
 MAX_COUNT = 2**53  # no list is this long, and every store can count this far
+
+# Iterating one of these would store its parts: a model's are pairs of a name and a value.
+_SINGLE_VALUES = (str, bytes, bytearray, memoryview, Mapping, BaseModel)
 
 ThreadValue: TypeAlias = Encoded | list[bytes]
 """A value as a backend keeps it. A list is the JSON of each item, so that it can grow cheaply."""
@@ -109,7 +114,7 @@ class ThreadState(ABC):
 
     async def extend(self, key: str, values: Iterable[Any], keep: int | None = None) -> int:
         """As `push`, for several values, which stay together. Give none to trim a list."""
-        if isinstance(values, str | bytes | Mapping):
+        if isinstance(values, _SINGLE_VALUES) or not isinstance(values, Iterable):
             raise InvalidInput(
                 f"extend takes a list, not a {type(values).__name__}", fix="use push"
             )

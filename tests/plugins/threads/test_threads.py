@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from pydantic import create_model
 
 from onhand import (
     Auth,
@@ -127,6 +128,9 @@ async def test_mistaken_arguments_are_refused_by_name(onhand_context):
     state = thread.state
     for operation, cause in [
         (state.extend("k", "text"), "use push"),
+        (state.extend("k", create_model("Message", role=(str, "user"))()), "use push"),
+        (state.extend("k", bytearray(b"text")), "use push"),
+        (state.extend("k", None), "use push"),
         (state.extend("k", {"role": "user"}), "use push"),
         (state.push("k", 1, keep=-1), "keep"),
         (state.last("k", 1.5), "count"),
