@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from onhand import Org
+from onhand import Org, User
 from onhand.capabilities import Credentials, InvalidCredentials, Threads
 from tests.support.cli import onhand
 
@@ -59,3 +59,14 @@ async def test_key_is_printed_once_and_can_be_revoked(onhand_runtime, run):
     assert run("keys", "revoke", auth.api_key.id).returncode == 0
     with pytest.raises(InvalidCredentials, match="revoked"):
         await credentials.verify(token)
+
+
+async def test_revoking_a_user_says_when_it_can_have_missed_some(onhand_runtime, run):
+    credentials = (await onhand_runtime.require(Credentials)).for_tenant("user:u1")
+    await credentials.create_api_key(User("u1"))
+    shared = run("keys", "revoke", "--user", "u1")
+    assert "Revoked 0" in shared.stdout
+    assert "--tenant" in shared.stderr
+    own = run("keys", "revoke", "--user", "u1", "--tenant", "user:u1")
+    assert "Revoked 1" in own.stdout
+    assert own.stderr == ""

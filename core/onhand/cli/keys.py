@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from onhand import InvalidInput, Org, User
+from onhand import Context, InvalidInput, Org, User
 from onhand.capabilities import Credentials
 from onhand.cli._commands import AsJson, command
 from onhand.cli._output import console, print_json, print_table, print_text
@@ -72,14 +72,17 @@ async def list_keys(
 
 @command(app)
 async def revoke(
-    credentials: Credentials,
+    ctx: Context,
     credential_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
     user: Annotated[str | None, typer.Option(help="All of this user's keys and sessions.")] = None,
 ) -> None:
     """Refuse a key or a session from now on."""
+    credentials = await ctx.require(Credentials)
     if credential_id is not None and user is None:
         await credentials.revoke(credential_id)
     elif user is not None and credential_id is None:
         print_text(f"Revoked {await credentials.revoke_user(user):,} credentials")
+        if ctx.tenant is None:
+            console(stderr=True).print("To revoke those that a tenant issued, add its --tenant.")
     else:
         raise InvalidInput("give either an id or --user")
