@@ -6,6 +6,7 @@ import pytest
 
 from onhand import (
     Auth,
+    Capability,
     Context,
     DefinitionError,
     Misconfigured,
@@ -146,6 +147,18 @@ async def test_lazy_when_is_asked_once_and_only_when_needed():
         assert asked == []
         assert (runtime.report().capabilities[0].available, runtime.has(Cache)) == (True, True)
     assert asked == [1]
+
+
+async def test_inner_service_is_in_no_report_or_reason():
+    class Inner(Capability, name="_inner"): ...
+
+    @provides(Cache)
+    def outer(inner: Inner): ...
+
+    async with builder(provides(Inner, when=refuse)(Inner), outer).build() as runtime:
+        assert [(row.name, row.reason) for row in runtime.report().capabilities] == [
+            ("cache", "no key")
+        ]
 
 
 async def test_cycle_shows_its_path():

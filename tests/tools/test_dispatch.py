@@ -158,7 +158,7 @@ async def test_middleware_runs_in_order_inside_the_timeout_and_sees_failures():
     async def stalling(call, next):
         await anyio.sleep_forever()
 
-    inner = Toolset([giving(ToolError("no"))], middleware=[layer("own")])
+    inner = Toolset([tool(giving(ToolError("no")), middleware=[layer("own")])])
     tools = Toolset(inner + Toolset([tool(giving(1), name="other")]), middleware=[layer("outer")])
     async with builder().plugin(plugin(middleware=[layer("plugin")])).build() as runtime:
         async with runtime.context() as ctx:

@@ -11,7 +11,10 @@ Key: TypeAlias = type[T] | Callable[..., T]
 
 
 class Capability(ABC):  # noqa: B024 - subclasses declare the abstract methods
-    """The interface of a service: `class Weather(Capability, name="weather")`."""
+    """The interface of a service: `class Weather(Capability, name="weather")`.
+
+    A name that starts with `_` marks a plugin's inner service, which reports don't mention.
+    """
 
     __injected__: ClassVar[str] = "service"
     __capability__: ClassVar[str | None] = None
@@ -37,6 +40,10 @@ class TenantScoped(ABC):
 def name_of(key: object) -> str:
     """What messages, reports and the `[providers]` table call a service."""
     return getattr(key, "__capability__", None) or getattr(key, "__name__", None) or str(key)
+
+
+def is_inner(key: object) -> bool:
+    return name_of(key).startswith("_")
 
 
 def is_subclass(candidate: object, base: type) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any
 
-from onhand._kernel.capability import TenantScoped, is_subclass, name_of
+from onhand._kernel.capability import TenantScoped, is_inner, is_subclass, name_of
 from onhand._kernel.configuration import Configuration
 from onhand._kernel.errors import (
     DefinitionError,
@@ -243,7 +243,7 @@ class Graph:
 
 def needs(dependency: Dependency, absent: Unavailable) -> Unavailable:
     """One more link in the chain of reasons."""
-    if is_settings(dependency):
+    if is_settings(dependency) or is_inner(dependency.key):
         return absent
     link = "" if absent.reason.startswith("needs ") else "is absent: "
     return Unavailable(f"needs {name_of(dependency.key)}, which {link}{absent.reason}", absent.fix)

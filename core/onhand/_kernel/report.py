@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from onhand._kernel.capability import is_subclass, name_of
+from onhand._kernel.capability import is_inner, is_subclass, name_of
 from onhand._kernel.discovery import Plugin
 from onhand._kernel.events import jsonable
 from onhand._kernel.graph import Graph, Plan
@@ -97,7 +97,7 @@ def make_report(
     plans = [
         plan
         for key, plan in graph.plans.items()
-        if key not in hidden and not is_subclass(key, Settings)
+        if key not in hidden and not is_subclass(key, Settings) and not is_inner(key)
     ]
     return Report(
         settings.project,

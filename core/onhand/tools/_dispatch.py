@@ -33,8 +33,8 @@ async def dispatch(
     host = context._host
     if host.loop is not None:
         host.loop.check()
-    if host.middleware:
-        middleware = [*host.middleware, *middleware]
+    if host.middleware or call.tool.middleware:
+        middleware = [*host.middleware, *middleware, *call.tool.middleware]
     try:
         result = refusal(call, sent)
         if result is None and call.tool.approval and not approved and await needs_approval(call):

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property, update_wrapper
 from typing import (
     TYPE_CHECKING,
@@ -27,7 +27,7 @@ from onhand._kernel.identity import split_permission
 from onhand._kernel.injection import Dependency, Signature
 from onhand.toolkit import Duration, seconds
 from onhand.tools._arguments import Arguments
-from onhand.tools._call import ToolCall
+from onhand.tools._call import Middleware, ToolCall
 from onhand.tools._dispatch import SentArguments, dispatch, dispatch_sync
 from onhand.tools._docstrings import read_docstring
 from onhand.tools._result import Image, ToolResult
@@ -54,6 +54,7 @@ class ToolOptions(TypedDict, total=False):
     permission: str | None
     read_only: bool
     sequential: bool
+    middleware: Sequence[Middleware]
 
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every model API accepts
@@ -81,6 +82,7 @@ class Tool(Generic[P, R_co]):
         self.permission = permission = self._options.get("permission")
         self.read_only = self._options.get("read_only", False)
         self.sequential = self._options.get("sequential", False)
+        self.middleware = tuple(self._options.get("middleware", ()))
         timeout = self._options.get("timeout")
         if not _VALID_NAME.fullmatch(self.name):
             raise DefinitionError(
@@ -238,6 +240,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         permission: A `"resource:action"` that the caller must hold to see the tool.
         read_only: Tells hosts that the tool changes nothing.
         sequential: Runs it alone among its context's calls.
+        middleware: Runs around this tool alone, inside all other middleware.
     """
     if function is None:
         return lambda function: Tool(function, **options)

@@ -8,7 +8,7 @@ from onhand import Capability, ServiceError, StorageError
 from onhand.capabilities import Thread
 
 
-class Conversation(Capability, name="coding_memory"):
+class Conversation(Capability, name="_coding_memory"):
     """JSON values that last for the thread or, where there is none, for the context."""
 
     def __init__(self, thread: Thread | None) -> None:

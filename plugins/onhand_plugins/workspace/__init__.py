@@ -37,7 +37,7 @@ class WorkspaceSettings(Settings, section="workspace"):
 
 
 @dataclass(frozen=True)
-class WorkspaceRoot(Capability, name="workspace_root"):
+class WorkspaceRoot(Capability, name="_workspace_root"):
     """What all contexts' workspaces share. Unlike theirs, its availability is known at build."""
 
     root: "Root"
