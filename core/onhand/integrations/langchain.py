@@ -19,7 +19,7 @@ from langchain.agents.middleware.human_in_the_loop import (
 from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
-from langgraph.config import get_stream_writer
+from langgraph.config import get_config, get_stream_writer
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, interrupt
 from pydantic import Discriminator, PrivateAttr
@@ -100,7 +100,10 @@ class _OnhandTool(BaseTool):
         return self._tools.context.run_async(self._arun, arguments, call_id)
 
     async def _arun(self, arguments: Arguments, call_id: str | None) -> Any:
-        approved = await self._tools.needs_approval(self.name, arguments)
+        # A resumed call starts over, and its predicate may no longer ask. The answer still counts.
+        approved = (
+            callable(self._tools.toolset[self.name].approval) and _resumed_with_decision()
+        ) or await self._tools.needs_approval(self.name, arguments)
         if approved:
             _pause_for_approval(self.name, arguments, call_id)
         return _tool_content(
@@ -138,6 +141,16 @@ def _pause_for_approval(name: str, arguments: Arguments, call_id: str | None) ->
     decision = interrupt(request, response_schema=cast(Any, _Decision))
     if decision["type"] == "reject":
         raise ToolException(f"The user rejected {name}. {decision.get('message', '')}".strip())
+
+
+def _resumed_with_decision() -> bool:
+    """LangGraph has no public way to see an answer without pausing where there is none."""
+    try:
+        scratchpad = get_config()["configurable"]["__pregel_scratchpad"]
+    except (KeyError, RuntimeError):  # the tool was invoked outside a graph
+        return False
+    answer = scratchpad.resume[0] if scratchpad.resume else scratchpad.get_null_resume(False)
+    return isinstance(answer, dict) and answer.get("type") in ("approve", "reject")
 
 
 def _to_stream() -> Forward | None:

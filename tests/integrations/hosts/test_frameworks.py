@@ -228,3 +228,26 @@ async def test_langchain_takes_no_unclear_answer_for_an_approval(client, model, 
 async def test_langchain_tool_works_outside_a_graph(ctx):
     (langchain_tool,) = as_middleware([work], ctx).tools
     assert await langchain_tool.ainvoke({}) == "worked"
+
+
+@pytest.mark.parametrize("host", ["openai-agents", "langchain"])
+async def test_rejection_stands_though_the_predicate_changes_its_mind(host, client, model, ctx):
+    limit = 100
+    tools = [tool(add, approval=lambda arguments: arguments["a"] > limit)]
+    prompt = model.on(f"Fickle {host}", call("add", a=500))
+    if host == "langchain":
+        middleware = [as_middleware(tools, ctx)]
+        agent = create_agent(
+            langchain_model(client), middleware=middleware, checkpointer=InMemorySaver()
+        )
+        await agent.ainvoke({"messages": [prompt]}, THREAD)
+        limit = 1000
+        await agent.ainvoke(Command(resume={"type": "reject"}), THREAD)
+    else:
+        agent = agents.Agent("a", model=openai_agents_model(client), tools=as_tools(tools, ctx))
+        paused = await agents.Runner.run(agent, prompt)
+        limit, state = 1000, paused.to_state()
+        state.reject(paused.interruptions[0])
+        await agents.Runner.run(agent, state)
+    assert model.seen(prompt).texts != ["510"]
+    assert len(model.seen(prompt).texts) == 1
