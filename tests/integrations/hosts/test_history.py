@@ -103,18 +103,22 @@ async def test_no_trimming_of_a_session_parts_a_call_from_its_result(items, thre
     assert sorted(set(lengths)) == [0, 1, 7, 9, 10, 11, 13, 19, 20]
 
 
-async def test_trimming_drops_calls_whose_reasoning_is_gone(thread):
+@pytest.mark.parametrize("preamble", [[], [{"role": "assistant", "content": "I will add."}]])
+async def test_trimming_drops_calls_whose_reasoning_is_gone(thread, preamble):
     def turn(id):
         return [
             {"type": "reasoning", "id": f"rs_{id}", "summary": []},
+            *preamble,
             {"type": "function_call", "call_id": id, "name": "add", "arguments": "{}"},
             {"type": "function_call_output", "call_id": id, "output": "1"},
         ]
 
     session = ThreadSession(thread)
     await session.add_items(turn("a") + turn("b"))
-    assert await session.get_items(5) == turn("b")
-    assert await session.get_items(6) == turn("a") + turn("b")
+    size = len(turn("a"))
+    for limit in range(size, 2 * size):
+        assert await session.get_items(limit) == turn("b")
+    assert await session.get_items(2 * size) == turn("a") + turn("b")
 
 
 async def test_session_pops_and_clears_only_its_own_items(thread):

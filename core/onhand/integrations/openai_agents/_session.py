@@ -31,12 +31,12 @@ class ThreadSession(SessionABC):
         if limit is None and self.session_settings is not None:
             limit = self.session_settings.limit
         limit = min((n for n in (limit, self._keep) if n is not None), default=None)
-        # One more is read, and kept, to tell whether the first item follows reasoning.
+        # One more is read, and kept, to tell whether the first item is in mid-response.
         items = await read_last(self._thread, self._key, _one_more(limit))
         first = 1 if limit is not None and len(items) > limit else 0
         starts = whole_starts([_links(item) for item in items])
         return next(
-            (items[i:] for i in starts if i >= first and not _follows_reasoning(items, i)), []
+            (items[i:] for i in starts if i >= first and not _in_mid_response(items, i)), []
         )
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
@@ -58,9 +58,15 @@ def _one_more(count: int | None) -> int | None:
     return count if count is None or count < 0 else count + 1  # the thread refuses a negative one
 
 
-def _follows_reasoning(items: Sequence[Mapping[str, Any]], index: int) -> bool:
-    """The Responses API refuses an item without the reasoning that led to it."""
-    return index > 0 and items[index - 1].get("type") == "reasoning"
+def _in_mid_response(items: Sequence[Mapping[str, Any]], index: int) -> bool:
+    """The Responses API refuses an item without the reasoning that began its response."""
+    return 0 < index < len(items) and _from_model(items[index - 1]) and _from_model(items[index])
+
+
+def _from_model(item: Mapping[str, Any]) -> bool:
+    if "role" in item:
+        return bool(item["role"] == "assistant")
+    return not _links(item).answers
 
 
 def _links(item: Mapping[str, Any]) -> Links:
