@@ -1,6 +1,7 @@
 """`onhand serve`: tools as an MCP server."""
 
 import logging
+import os
 import signal
 import socket
 import sys
@@ -19,6 +20,7 @@ from onhand.toolkit import new_id
 
 app = typer.Typer()
 
+_HOST, _PORT = "127.0.0.1", 8000
 _GRACE_SECONDS = 5
 
 
@@ -52,10 +54,10 @@ def serve(
     http: Annotated[
         bool, _http_option("--http", "Serve streamable HTTP at /mcp, not stdio.")
     ] = False,
-    host: Annotated[str, _http_option("--host", "The address to listen on.")] = "127.0.0.1",
+    host: Annotated[str, _http_option("--host", "The address to listen on.")] = _HOST,
     port: Annotated[
         int, _http_option("--port", "The port; 0 takes a free one.", min=0, max=65535)
-    ] = 8000,
+    ] = _PORT,
     anonymous: Annotated[
         bool, _http_option("--anonymous", "Also serve callers without credentials.")
     ] = False,
@@ -69,8 +71,10 @@ def serve(
     """Serve tools over MCP, on stdio unless --http is given."""
     if http and tenant is not None:
         raise InvalidInput("--tenant is for stdio: over HTTP the tenant is the caller's")
-    if not http and (anonymous or allow_host or allow_origin):
-        raise InvalidInput("--anonymous, --allow-host and --allow-origin need --http")
+    if not http and ((host, port) != (_HOST, _PORT) or anonymous or allow_host or allow_origin):
+        raise InvalidInput(
+            "--host, --port, --anonymous, --allow-host and --allow-origin need --http"
+        )
     settings = {} if workspace is None else {"workspace": {"root": _folder(workspace)}}
     try:
         from onhand.integrations import mcp
@@ -105,8 +109,9 @@ def serve(
 
 
 def _folder(path: Path) -> str:
-    folder = path.expanduser().absolute()  # desktop clients start us without a shell
-    if not folder.is_dir():
+    # Desktop clients start us without a shell. Unlike Path's, these raise for no bad path.
+    folder = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+    if not os.path.isdir(folder):  # noqa: PTH112
         raise InvalidInput(f"--workspace {folder} is not a folder")
     return str(folder)
 
@@ -131,9 +136,9 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
-    except OSError as error:
+    except (OSError, TypeError) as error:  # TypeError: a name that can't be encoded
         raise Misconfigured(
-            f"can't listen on {host}, port {port}: {error.strerror}",
+            f"can't listen on {host}, port {port}: {getattr(error, 'strerror', error)}",
             fix="choose another --host or --port",
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

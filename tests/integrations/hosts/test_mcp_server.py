@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 from datetime import date
+from functools import partial
 
+import anyio
 import mcp_types as types
 import pytest
 from mcp import Client
 from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel, Field
 
-from onhand import Context, Inject, InvalidInput, ToolCall, Toolset, tool
+from onhand import Context, Inject, InvalidInput, ToolCall, Toolset, provides, tool
 from onhand.integrations.mcp import McpRequest, as_server
 from tests.integrations.hosts.conformance_app import question
 from tests.integrations.hosts.scenario_app import add, draw, pay
@@ -196,3 +198,41 @@ async def test_calls_get_the_context_that_was_asked_for(connect):
 async def test_wrong_option_is_refused_before_any_request(onhand_runtime):
     with pytest.raises(InvalidInput, match="thread id"):
         as_server([add], onhand_runtime, thread_id="")
+
+
+async def test_approval_runs_the_call_once(onhand_runtime):
+    async def unused(*_): ...
+
+    async with Client(as_server([pay], onhand_runtime), elicitation_callback=unused) as client:
+        send = partial(client.session.call_tool, "pay", PAYMENT, allow_input_required=True)
+        yes = {"approval": types.ElicitResult(action="accept")}
+        answer = {"input_responses": yes, "request_state": (await send()).request_state}
+        paid, repeated = await send(**answer), await send(**answer)
+    assert paid.content[0].text == "balance 500"
+    assert isinstance(repeated, types.InputRequiredResult)
+
+
+async def test_sequential_call_waits_for_the_last_ones_services_to_close(onhand_builder):
+    log = []
+
+    class Transaction: ...
+
+    @provides(Transaction, scope="context")
+    async def transaction():
+        yield Transaction()
+        await anyio.wait_all_tasks_blocked()
+        log.append("committed")
+
+    @tool(sequential=True)
+    async def write(transaction: Inject[Transaction]):
+        log.append("wrote")
+        await anyio.wait_all_tasks_blocked()
+
+    async with (
+        onhand_builder.provide(transaction).build() as runtime,
+        Client(as_server([write], runtime)) as client,
+        anyio.create_task_group() as group,
+    ):
+        group.start_soon(client.call_tool, "write")
+        group.start_soon(client.call_tool, "write")
+    assert log == ["wrote", "committed"] * 2

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import httpx2
 import pytest
 
-from onhand import Unavailable
+from onhand import InvalidInput, Unavailable
 from onhand.capabilities import Authenticator
 from onhand.integrations.mcp import as_server, http_app
 from tests.integrations.hosts import servers
@@ -115,7 +115,9 @@ def test_server_ends_quietly_when_its_client_stops_reading(tmp_path):
         (["--tools", "codin"], "no plugin 'codin' is loaded (did you mean 'coding'?)"),
         (["--tools", "kv"], "--tools kv holds no tools"),
         (["--tools", "coding", "--workspace", "/no/such"], "--workspace /no/such is not a folder"),
+        (["--tools", "coding", "--workspace", "~no-such-user"], "~no-such-user is not a folder"),
         (["--tools", "coding", "--anonymous"], "need --http"),
+        (["--tools", "coding", "--port", "9000"], "need --http"),
         (["--tools", "coding", "--http", "--tenant", "t"], "the tenant is the caller's"),
     ],
 )
@@ -177,6 +179,22 @@ def test_http_checks_its_headers(server, headers, status):
     assert post(server, "alice", **headers).status_code == status
 
 
+def test_browser_at_an_allowed_origin_may_call(server):
+    def preflight(origin):
+        asked = {"method": "POST", "headers": "authorization, mcp-session-id"}
+        headers = {f"access-control-request-{name}": value for name, value in asked.items()}
+        return httpx2.options(server.url, headers={**headers, "origin": origin}, trust_env=False)
+
+    origin = "https://app.example"
+    answer = post(server, "alice", origin=origin)
+    for response in preflight(origin), answer:
+        assert response.status_code == 200
+        assert response.headers["access-control-allow-origin"] == origin
+    assert "mcp-session-id" in answer.headers["access-control-expose-headers"]
+    for other in "https://other.example", "http://localhost:3000":
+        assert "access-control-allow-origin" not in preflight(other).headers
+
+
 def test_http_refuses_an_oversized_request(server):
     assert post(server, "alice", {**HELLO, "id": "x" * 4 * 1024 * 1024}).status_code == 413
 
@@ -222,3 +240,19 @@ async def test_http_without_an_authenticator_does_not_start(onhand_builder):
     async with onhand_builder.without(Authenticator).build() as runtime:
         with pytest.raises(Unavailable, match="authenticator"):
             await http_app(as_server([], runtime), runtime).__aenter__()
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("allowed_hosts", "https://tools.example"),
+        ("allowed_origins", "app.example"),
+        ("allowed_origins", "https://app.example/"),
+        ("allowed_origins", "*"),
+    ],
+)
+async def test_name_that_no_header_could_match_is_refused(onhand_runtime, option, value):
+    app = http_app(as_server([], onhand_runtime), onhand_runtime, **{option: [value]})
+    with pytest.raises(InvalidInput, match="such as"):
+        await app.__aenter__()

@@ -8,6 +8,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from onhand.integrations.mcp._conversations import Conversation
 from onhand.integrations.mcp._results import failure
 
 _QUESTION = "approval"
@@ -15,7 +16,9 @@ _NO_FIELDS = {"type": "object", "properties": {}}  # to accept the form is to ap
 
 
 async def ask(
-    request: ServerRequestContext[Any, Any], params: types.CallToolRequestParams
+    request: ServerRequestContext[Any, Any],
+    params: types.CallToolRequestParams,
+    conversation: Conversation,
 ) -> types.CallToolResult | types.InputRequiredResult | None:
     """`None` if the call is approved, or else what to answer in its place."""
     if not _can_ask(request):
@@ -24,13 +27,14 @@ async def ask(
     message = f"Run {params.name} with these arguments?\n{arguments}"
     if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
         # The client asks, and then repeats the call with the answer. The state is sealed to the
-        # caller, the tool and the arguments, so an answer counts only for what was asked.
+        # caller, the tool and the arguments, so an answer counts only for what was asked, and once.
         answer = (params.input_responses or {}).get(_QUESTION)
-        if params.request_state != _QUESTION or not isinstance(answer, types.ElicitResult):
+        was_asked = conversation.redeem(params.request_state, _QUESTION)
+        if not was_asked or not isinstance(answer, types.ElicitResult):
             form = types.ElicitRequestFormParams(message=message, requested_schema=_NO_FIELDS)
             return types.InputRequiredResult(
                 input_requests={_QUESTION: types.ElicitRequest(params=form)},
-                request_state=_QUESTION,
+                request_state=conversation.issue_ticket(_QUESTION),
             )
     else:
         try:

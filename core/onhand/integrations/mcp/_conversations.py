@@ -7,15 +7,33 @@ from typing import Any
 
 import anyio
 
+from onhand.toolkit import new_id
+
 MAX_CONVERSATIONS = 10_000
+MAX_TICKETS = 1_000
 
 
 class Conversation:
-    """The `state` of one caller's thread, and the order of its running calls."""
+    """The `state` of one caller's thread, its open approvals, and the order of its calls."""
 
     def __init__(self) -> None:
         self.state: dict[str, Any] = {}
         self._running: dict[anyio.Event, bool] = {}
+        self._tickets: dict[str, str] = {}
+
+    def issue_ticket(self, kind: str) -> str:
+        """A word without spaces that `redeem` takes once, and only in this conversation."""
+        ticket = new_id("ticket")
+        self._tickets[ticket] = kind
+        if len(self._tickets) > MAX_TICKETS:
+            del self._tickets[next(iter(self._tickets))]
+        return ticket
+
+    def redeem(self, ticket: str | None, kind: str) -> bool:
+        if ticket is None or self._tickets.get(ticket) != kind:
+            return False
+        del self._tickets[ticket]
+        return True
 
     @asynccontextmanager
     async def turn(self, sequential: bool) -> AsyncIterator[None]:

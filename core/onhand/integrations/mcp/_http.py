@@ -1,6 +1,7 @@
 """Serves on streamable HTTP, to callers who are who they say."""
 
 import logging
+import re
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -55,8 +57,10 @@ async def http_app(
         runtime: Its `Authenticator` tells who is calling.
         anonymous: Also serves callers without credentials. Bad ones are still refused.
         allowed_hosts: Names besides loopback's that the Host header may hold, with any port.
-        allowed_origins: Web origins besides loopback's that may call, as `https://app.example`.
+        allowed_origins: Origins whose web pages may call, as `https://app.example`.
     """
+    _check_each(allowed_hosts, r"[^/*\s]+", "a host name, such as tools.example")
+    _check_each(allowed_origins, r"[\w+.-]+://[^/*\s]+", "an origin, such as https://app.example")
     authenticator = await (runtime.get if anonymous else runtime.require)(Authenticator)
     security = TransportSecuritySettings(
         allowed_hosts=_on_any_port([*_LOOPBACK, *allowed_hosts]),
@@ -64,7 +68,18 @@ async def http_app(
     )
     app = _App(server, security, authenticator, anonymous)
     async with app.sessions.run():
-        yield app
+        yield _for_browsers(app, allowed_origins) if allowed_origins else app
+
+
+def _for_browsers(app: ASGIApp, origins: Collection[str]) -> ASGIApp:
+    """A browser asks first, without credentials, whether its page may call."""
+    return CORSMiddleware(
+        app,
+        allow_origins=list(origins),
+        allow_methods=["GET", "POST", "DELETE"],
+        allow_headers=["*"],
+        expose_headers=["mcp-session-id", "www-authenticate"],
+    )
 
 
 class _App:
@@ -121,6 +136,12 @@ def _with_caller(scope: Scope, caller: Caller) -> Scope:
         owner = AccessToken(token="", client_id=auth.tenant, subject=auth.user.id, scopes=[])
         scope["user"] = AuthenticatedUser(owner)
     return scope
+
+
+def _check_each(values: Collection[str], pattern: str, what: str) -> None:
+    for value in values:
+        if not re.fullmatch(pattern, value):
+            raise InvalidInput(f"{value!r} is not {what}", fix="give it without a path or wildcard")
 
 
 def _on_any_port(names: Collection[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from importlib.metadata import version as installed_version
 from typing import Any, TypeAlias
@@ -25,7 +26,7 @@ _Answer: TypeAlias = types.CallToolResult | types.InputRequiredResult
 logger = logging.getLogger("onhand.mcp")
 
 _ANSWER_WITHIN_SECONDS = 3600
-_APPROVED = "approved:"
+_APPROVED = "approved"
 
 
 @dataclass(frozen=True)
@@ -98,25 +99,30 @@ class _Handlers:
         return types.ListToolsResult(tools=offered)
 
     async def call_tool(self, request: _Request, params: types.CallToolRequestParams) -> _Answer:
-        # A tool that asks questions of its own is called again for each, but approved only once.
-        state = params.request_state or ""
-        approved = state.startswith(_APPROVED)
-        if approved:
-            params = params.model_copy(update={"request_state": state[len(_APPROVED) :] or None})
+        params = params.model_copy()  # the tool sees it without the traces of its approval
         options = self._options_for(McpRequest(request, params))
         conversation = self._conversations.get((_principal(request), options["thread_id"]))
         options.setdefault("state", conversation.state)
-        async with self._runtime.context(**options) as context:
+        # A tool that asks questions of its own is called again for each, but approved only once.
+        ticket, _, own_state = (params.request_state or "").partition(" ")
+        if user_approved := conversation.redeem(ticket, _APPROVED):
+            params.request_state = own_state or None
+        # The turn outlasts the context, so that the next call sees what this one's services commit.
+        async with AsyncExitStack() as turn, self._runtime.context(**options) as context:
             tools = BoundTools(self._toolset, context)
-            approved |= self._approved
+            approved = user_approved or self._approved
             if not approved and await tools.needs_approval(params.name, params.arguments):
-                if instead := await _approval.ask(request, params):
+                if instead := await _approval.ask(request, params, conversation):
                     return instead
-                approved = True
+                approved = user_approved = True
                 params.request_state = params.input_responses = None
             sequential = params.name in self._toolset and self._toolset[params.name].sequential
-            async with conversation.turn(sequential):
-                return await _call(tools, request, params, approved)
+            await turn.enter_async_context(conversation.turn(sequential))
+            answer = await _call(tools, request, params, approved)
+        if user_approved and isinstance(answer, types.InputRequiredResult):
+            state = f"{conversation.issue_ticket(_APPROVED)} {answer.request_state or ''}"
+            return answer.model_copy(update={"request_state": state})
+        return answer
 
     def _options_for(self, request: McpRequest) -> dict[str, Any]:
         options, caller = dict(self._options), caller_of(request.context)
@@ -141,11 +147,8 @@ async def _call(
         return _results.failure(str(error))
     if result.error is not None:
         return _results.failure(result.text)
-    if isinstance(question := result.output, types.InputRequiredResult):
-        if not approved:
-            return question
-        state = _APPROVED + (question.request_state or "")
-        return question.model_copy(update={"request_state": state})
+    if isinstance(result.output, types.InputRequiredResult):
+        return result.output
     return _results.success(tools.toolset[params.name], result)
 
 
