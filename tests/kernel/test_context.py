@@ -140,6 +140,8 @@ def test_permissions_and_roles():
     assert not auth().has_permission("a")
     with pytest.raises(InvalidInput, match="resource:action"):
         auth(permissions=["admin"])
+    with pytest.raises(InvalidInput, match="takes a User"):
+        Auth("u")
 
 
 def test_token_is_in_no_repr():

@@ -65,6 +65,8 @@ class Auth:
     token: SecretStr | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.user, User) or not isinstance(self.org, Org | None):
+            raise InvalidInput("Auth takes a User and an Org", fix='write Auth(User("id"))')
         if isinstance(self.permissions, str):
             raise InvalidInput("permissions must be a list of 'resource:action', not one string")
         for permission in self.permissions:

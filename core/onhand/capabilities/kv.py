@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, Final, NamedTuple, TypeVar, overload
 
 from onhand import Capability, Conflict, InvalidInput, LimitExceeded, TenantScoped
+from onhand.capabilities._counting import adding
 from onhand.toolkit import (
     Duration,
     Page,
@@ -225,10 +226,7 @@ class KeyValue(Capability, TenantScoped, name="kv"):
         self, namespace: str, key: str, by: float = 1, *, ttl: Duration | None = None
     ) -> float:
         """Adds to a number, from 0, and gives the sum. `ttl` counts only for a new key."""
-        _number(by, "by")
-        return await self.update(
-            namespace, key, lambda value: _number(value, f"the value of {key!r}") + by, 0, ttl=ttl
-        )
+        return await self.update(namespace, key, adding(by, key), 0, ttl=ttl)
 
     async def touch(self, namespace: str, key: str, ttl: Duration | None = None) -> bool:
         """Gives a key a new expiry, counted from now, and says whether it exists."""
@@ -362,12 +360,6 @@ def _key(key: str) -> str:
 
 def _ttl(ttl: Duration | None) -> float | None:
     return None if ttl is None else FOREVER if ttl == FOREVER else seconds(ttl, "ttl")
-
-
-def _number(value: object, what: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise InvalidInput(f"{what} must be a number, not {type(value).__name__}")
-    return value
 
 
 def _encode(value: object) -> Encoded:

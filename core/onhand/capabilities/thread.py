@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar, overload
 from pydantic import BaseModel
 
 from onhand import Capability, Context, InvalidInput, LimitExceeded, TenantScoped
+from onhand.capabilities._counting import adding
 from onhand.capabilities.kv import Encoded
 from onhand.toolkit import Page, check_name, decode_json, encode_json
 
@@ -105,8 +106,7 @@ class ThreadState(ABC):
     async def increment(self, key: str, by: float) -> float: ...
     async def increment(self, key: str, by: float = 1) -> float:
         """Adds to a number, from 0, and gives the sum."""
-        _number(by, "by")
-        return await self.update(key, lambda value: _number(value, f"the value of {key!r}") + by, 0)
+        return await self.update(key, adding(by, key), 0)
 
     async def push(self, key: str, value: Any, keep: int | None = None) -> int:
         """Appends to a list, drops all but its last `keep` items, and gives its length."""
@@ -273,12 +273,6 @@ def _count(count: int, what: str) -> int:
     if isinstance(count, bool) or not isinstance(count, int) or count < 0:
         raise InvalidInput(f"{what} must be a whole number of at least 0")
     return min(count, MAX_COUNT)
-
-
-def _number(value: object, what: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise InvalidInput(f"{what} must be a number, not {type(value).__name__}")
-    return value
 
 
 def _not_a_list(key: str) -> InvalidInput:

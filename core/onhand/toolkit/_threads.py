@@ -8,7 +8,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
-from typing import Any, Generic, TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import anyio
 
@@ -51,17 +52,20 @@ class Job(Generic[T]):
         return self._result
 
 
+_Inbox: TypeAlias = SimpleQueue[Job[Any] | None]
+
+
 class ThreadPool:
     """At most `size` threads, started as needed and ended after `idle` seconds without work."""
 
     def __init__(self, name: str, size: int, *, idle: float = 30) -> None:
         self._name = name
         self._size = size
-        self._idle = idle
-        self._jobs: deque[Job[Any]] = deque()
-        self._changed = threading.Condition()
+        self._patience = idle
+        self._lock = threading.Lock()
+        self._backlog: deque[Job[Any]] = deque()
         self._threads: set[threading.Thread] = set()
-        self._waiting = 0
+        self._idle: list[_Inbox] = []  # the last to finish goes first, while its caches are warm
 
     async def run(self, function: Callable[[], T]) -> T:
         """The result of `function`. If the caller is cancelled, one that has begun goes on."""
@@ -71,36 +75,54 @@ class ThreadPool:
             threading.Thread(target=job.run, name=self._name, daemon=True).start()
             return await job.result()
         job.variables.run(working_for.set, self)
-        with self._changed:
-            self._jobs.append(job)
-            if len(self._jobs) > self._waiting and len(self._threads) < self._size:
-                thread = threading.Thread(target=self._work, name=self._name, daemon=True)
-                self._threads.add(thread)
-                thread.start()
-            self._changed.notify()
+        with self._lock:
+            if self._idle:
+                self._idle.pop().put(job)
+            else:
+                self._backlog.append(job)
+                if len(self._threads) < self._size:
+                    thread = threading.Thread(target=self._work, name=self._name, daemon=True)
+                    self._threads.add(thread)
+                    thread.start()
         return await job.result()
 
     async def close(self, timeout: float = 0.1) -> None:
         """Ends the idle threads, and gives the busy ones `timeout` seconds to finish."""
-        with self._changed:
-            self._idle = 0
-            self._changed.notify_all()
+        with self._lock:
+            self._patience = 0
             threads = list(self._threads)
+            while self._idle:
+                self._idle.pop().put(None)
         with anyio.move_on_after(timeout, shield=True):
             while any(thread.is_alive() for thread in threads):  # noqa: ASYNC110 - no async join
                 await anyio.sleep(0.001)
 
     def _work(self) -> None:
-        while job := self._next_job():
+        inbox: _Inbox = SimpleQueue()
+        while job := self._next_job(inbox):
             job.run()
             del job  # an idle thread must not keep the last result alive
 
-    def _next_job(self) -> Job[Any] | None:
-        with self._changed:
-            self._waiting += 1
-            self._changed.wait_for(lambda: self._jobs or not self._idle, self._idle)
-            self._waiting -= 1
-            if self._jobs:
-                return self._jobs.popleft()
-            self._threads.discard(threading.current_thread())
-            return None
+    def _next_job(self, inbox: _Inbox) -> Job[Any] | None:
+        patience = self._patience
+        while True:
+            with self._lock:
+                if self._backlog:
+                    return self._backlog.popleft()
+                if not (patience and self._patience):
+                    self._threads.discard(threading.current_thread())
+                    return None
+                self._idle.append(inbox)
+            if job := self._wait(inbox, patience):
+                return job
+            patience = 0
+
+    def _wait(self, inbox: _Inbox, patience: float) -> Job[Any] | None:
+        try:
+            return inbox.get(timeout=patience)
+        except Empty:
+            with self._lock:
+                if inbox not in self._idle:  # it was chosen at the last moment
+                    return inbox.get()
+                self._idle.remove(inbox)
+                return None

@@ -95,8 +95,8 @@ class PostgresConnection(Connection):
 
     def _run(self, sql: str, parameters: Sequence[object]) -> None:
         self._before_statement()
-        # Preparing refuses several statements in one, as SQLite does.
-        self._cursor.execute(_translate(sql), parameters, prepare=";" in sql or None)
+        # Preparing refuses several statements in one, as SQLite does. As text, bytes would double.
+        self._cursor.execute(_translate(sql), parameters, prepare=";" in sql or None, binary=True)
         self.answered += 1
 
     def _before_statement(self) -> None:

@@ -36,7 +36,6 @@ SCHEMA = Schema(
 )
 
 QUICK_READ_BYTES = 64 * 1024
-SWEEP_BATCH = 500
 
 IN_NAMESPACE = "tenant = ? AND namespace = ?"
 LIVE = "(expires_at IS NULL OR expires_at > {now})"
@@ -214,15 +213,9 @@ class DatabaseKeyValue(KeyValue):
         return await self._database.write(drop)
 
     async def sweep(self) -> int:
-        sql = (
-            "DELETE FROM onhand_kv WHERE (tenant, namespace, key) IN"
-            " (SELECT tenant, namespace, key FROM onhand_kv WHERE expires_at <= {now}"
-            f" LIMIT {SWEEP_BATCH} {{skip_locked}})"
+        return await self._database.delete_in_batches(
+            "onhand_kv", key="tenant, namespace, key", where="expires_at <= {now}"
         )
-        total = 0
-        while swept := await self._database.write(lambda db: db.execute(sql), quick=True):
-            total += swept
-        return total
 
     def _row(self, namespace: str, key: str, value: Encoded, ttl: float | None) -> tuple[Any, ...]:
         expiry = self._expiry(namespace, ttl)

@@ -3,6 +3,7 @@ import pytest
 
 from onhand import InvalidInput, LimitExceeded
 from onhand.capabilities import Database, KeyValue
+from onhand.capabilities._counting import adding
 
 pytestmark = pytest.mark.anyio
 
@@ -42,6 +43,7 @@ async def test_wrong_arguments_are_refused(onhand_runtime):
         (kv.set_many("ns", dict.fromkeys("abcde", bytes(16_000_000))), LimitExceeded),
         (kv.list_keys("ns", limit=0), InvalidInput),
         (kv.increment("ns", "k", "1"), InvalidInput),
+        (kv.update("ns", "k", adding(0.5, "k"), 10**400), InvalidInput),
         (kv.update("ns", "k", async_function), InvalidInput),
     ]:
         with pytest.raises(error):
