@@ -62,6 +62,7 @@ def parse_filter(where: Mapping[str, Any] | None) -> VectorFilter | None:
     """The tree of a caller's filter, or `None` if it passes everything."""
     if where is None:
         return None
+    where = dict(where) if isinstance(where, Mapping) else where
     # By way of JSON, as metadata goes, so that enums and tuples compare as they were stored.
     parsed = _parse(decode_json(encode_json(where, "the filter", MAX_METADATA_BYTES)))
     if _size(parsed) > MAX_CONDITIONS:

@@ -297,6 +297,8 @@ def _model(model: str | None) -> None:
 
 
 def _keys(keys: Collection[str]) -> list[str]:
+    if not isinstance(keys, Collection):
+        raise InvalidInput(f"keys must be a list of strings, not {type(keys).__name__}")
     check_batch(keys, "keys")
     return list(dict.fromkeys(check_name(key, "a key", MAX_KEY_BYTES) for key in keys))
 

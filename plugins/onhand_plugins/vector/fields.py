@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -70,4 +71,6 @@ class _Column:
 
 
 def _sort_key(value: object) -> tuple[int, Any]:
+    if isinstance(value, float) and abs(value) >= 2**53:
+        value = int(Decimal(repr(value)))  # as JSON and PostgreSQL have it: 1e23 is 10**23
     return _KINDS[type(value)], 0 if value is None else value

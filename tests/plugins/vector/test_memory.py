@@ -11,7 +11,7 @@ def anyio_backend():
 
 
 async def test_fact_is_recalled_after_a_restart_by_its_tenant_until_forgotten(engine_settings):
-    facts = ["Ada is allergic to peanuts.", "The office printer is on the third floor."]
+    facts = ["The user is allergic to peanuts.", "The office printer is on the third floor."]
     async with ContextBuilder(engine_settings).build() as runtime:
         async with runtime.context(tenant="red") as ctx:
             for fact in [*facts, f" {facts[0]}\n"]:
@@ -22,7 +22,7 @@ async def test_fact_is_recalled_after_a_restart_by_its_tenant_until_forgotten(en
             async with runtime.context(tenant=tenant) as ctx:
                 return await runtime.tools.call(ctx, name, arguments)
 
-        question = "Which food must she avoid?"
+        question = "Which food must the user avoid?"
         found = (await call("red", "recall", query=question, limit=None)).output
         assert [memory["text"] for memory in found] == facts
         assert (await call("blue", "recall", query=question)).output == []

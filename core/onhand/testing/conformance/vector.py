@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import anyio
@@ -18,13 +19,13 @@ EAST, NORTH, WEST = [1.0, 0.0], [0.0, 1.0], [-1.0, 0.0]
 AWKWARD_TEXT = ["a%", "a_", "a\\", 'a"', "a'; --", "a.b", "a b", "a\n", "{now}", "?", "é\U0001f600"]
 
 METADATA: dict[str, dict[str, Any]] = {
-    "a": {"n": 1, "s": "apple", "tags": ["x", "y"], "flag": True},
+    "a": {"n": 1, "s": "apple", "tags": ["x", "y"], "flag": True, "big": 1e23},
     "b": {"n": 2.5, "s": "Banana", "tags": ["y"], "flag": False},
     "c": {"n": "2", "s": "éclair", "tags": [], "flag": 1},
     "d": {"n": None, "s": {"deep": "apple"}, "tags": [["x"]], "id": 2**63 + 1},
     "e": {"n": [0, 10], "id": 2**63},
 }
-FILTERS: list[tuple[dict[str, Any], str]] = [
+FILTERS: list[tuple[Mapping[str, Any], str]] = [
     ({}, "abcde"),
     ({"n": 1.0}, "a"),
     ({"n": "2"}, "c"),
@@ -33,6 +34,9 @@ FILTERS: list[tuple[dict[str, Any], str]] = [
     ({"flag": 1}, "c"),
     ({"id": 2**63}, "e"),
     ({"id": {"$gt": 2**63}}, "d"),
+    ({"big": 10**23}, "a"),
+    ({"big": {"$lt": 10**23}}, ""),
+    (MappingProxyType({"n": 1}), "a"),
     ({"absent": 1}, ""),
     ({"s": "apple"}, "a"),
     ({"tags": "x"}, "a"),
@@ -172,6 +176,14 @@ class VectorsConformance:
             await vectors.upsert("ns", [item("k", document="x" * (1024 * 1024 + 1))])
         await vectors.upsert("ns", [])
         assert not await vectors.list_namespaces()
+
+    async def test_keys_that_are_no_collection_are_refused(self, vectors: Vectors) -> None:
+        await vectors.upsert("ns", [item("a")])
+        wrong: list[Any] = ["a", None, iter(["a"])]
+        for keys in wrong:
+            with pytest.raises(InvalidInput, match="keys must be"):
+                await vectors.delete_many("ns", keys)
+        assert await found(vectors) == ["a"]
 
     async def test_namespace_refuses_another_model(self, vectors: Vectors) -> None:
         await vectors.upsert("ns", [item("a")], model="one")
