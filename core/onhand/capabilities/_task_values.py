@@ -68,7 +68,7 @@ class Task:
 
 
 class TaskFields(TypedDict, total=False):
-    """What a task may be given besides its title. `None` clears a field."""
+    """What a task may be given besides its title. `None` clears a field that may hold it."""
 
     description: str
     type: TaskType

@@ -277,8 +277,8 @@ class Tasks(Capability, TenantScoped, name="tasks"):
 
     async def activity(self, days: int = 30, *, timezone: tzinfo = UTC) -> Sequence[TaskActivity]:
         """What happened on each of the last `days` days. Today comes last."""
-        if not 1 <= check_id(days, "days") <= MAX_DAYS:
-            raise InvalidInput(f"days must be from 1 to {MAX_DAYS}")
+        if type(days) is not int or not 1 <= days <= MAX_DAYS:
+            raise InvalidInput(f"days must be a whole number from 1 to {MAX_DAYS}")
         if not isinstance(timezone, tzinfo):
             raise InvalidInput("timezone must be a tzinfo", fix="wrap its name in ZoneInfo()")
         return await self.count_activity(days, timezone)
@@ -310,7 +310,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
 
     @abstractmethod
     async def erase_task(self, task_id: int) -> bool:
-        """Removes a deleted task and all references to it, and says whether there was one."""
+        """Removes a deleted task, logs the loss of each link to it, and says if there was one."""
 
     @abstractmethod
     async def insert_comment(

@@ -73,6 +73,16 @@ def select_next(db: Connection, tenant: str, where: TaskFilter, actor: TaskActor
     return next(iter(found), None)
 
 
+def select_linked(db: Connection, tenant: str, task_id: int, limit: int) -> list[Task]:
+    """The first `limit` tasks, deleted or not, that are part of this one or depend on it."""
+    sql = (
+        "t.id IN (SELECT id FROM onhand_tasks WHERE tenant = ? AND parent_id = ?"
+        " UNION SELECT task_id FROM onhand_tasks_dependencies WHERE tenant = ? AND needs = ?)"
+    )
+    linked = (sql, tenant, task_id, tenant, task_id)
+    return select(db, tenant, TaskFilter(deleted=None), limit, linked)
+
+
 def select_page(
     db: Connection,
     tenant: str,

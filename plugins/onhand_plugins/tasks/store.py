@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, tzinfo
 from typing import Any, Literal, Self, TypeVar
 
@@ -22,7 +23,7 @@ from onhand.capabilities import (
 )
 from onhand.toolkit import decode_json, from_timestamp, tenant_column
 from onhand_plugins.tasks.activity import count_by_day
-from onhand_plugins.tasks.queries import select, select_next, select_page
+from onhand_plugins.tasks.queries import select, select_linked, select_next, select_page
 from onhand_plugins.tasks.tables import actor_of, fold
 from onhand_plugins.tasks.writing import Writing, require_tasks
 
@@ -112,12 +113,13 @@ class DatabaseTasks(Tasks):
 
     async def erase_task(self, task_id: int) -> bool:
         def erase(writing: Writing) -> bool:
-            place = (self._tenant, task_id)
-            sql = "DELETE FROM onhand_tasks WHERE tenant = ? AND id = ? AND deleted_at IS NOT NULL"
-            if not writing.db.execute(sql, *place):
+            db, tenant = writing.db, self._tenant
+            if not select(db, tenant, TaskFilter(ids=[task_id], deleted=True), 1):
                 return False
-            orphan = "UPDATE onhand_tasks SET parent_id = NULL WHERE tenant = ? AND parent_id = ?"
-            writing.db.execute(orphan, *place)
+            while linked := select_linked(db, tenant, task_id, MAX_BATCH):
+                for task in linked:
+                    writing.update(task, _unlinked(task, task_id))
+            db.execute("DELETE FROM onhand_tasks WHERE tenant = ? AND id = ?", tenant, task_id)
             return True
 
         return await self._write(erase, None)
@@ -243,6 +245,14 @@ class DatabaseTasks(Tasks):
     def _part(self, part_id: int) -> tuple[str, int, str]:
         """The parameters of `VISIBLE_PART`."""
         return self._tenant, part_id, self._tenant
+
+
+def _unlinked(task: Task, other_id: int) -> Task:
+    return replace(
+        task,
+        parent_id=None if task.parent_id == other_id else task.parent_id,
+        depends_on=tuple(needed for needed in task.depends_on if needed != other_id),
+    )
 
 
 def _comment(

@@ -76,17 +76,17 @@ async def test_long_listings_go_on_with_a_cursor(call):
 
 
 async def test_model_is_told_why_it_was_refused(call):
-    await call("create_task", title="Theirs", assignee="human:ada")
+    await call("create_task", title="Theirs", assignee="human:owner")
     await call("create_task", title="Later", depends_on=[1])
     for name, arguments, reason in [
-        ("claim_task", {"task_id": 1}, "it is assigned to human:ada"),
+        ("claim_task", {"task_id": 1}, "it is assigned to human:owner"),
         ("claim_task", {"task_id": 2}, "it waits for 1"),
         ("claim_task", {"task_id": 3}, "no such task"),
         ("get_task", {"task_id": 3}, "there is no task 3"),
         ("comment_on_task", {"task_id": 3, "text": "x"}, "there is no task 3"),
         ("update_task", {"task_id": 1, "add_depends_on": [2]}, "1 -> 2 -> 1"),
         ("update_task", {"task_id": 1, "project": "p", "clear": ["project"]}, "set and cleared"),
-        ("create_task", {"title": "x", "assignee": "ada"}, "human:ID or agent:ID"),
+        ("create_task", {"title": "x", "assignee": "owner"}, "human:ID or agent:ID"),
         ("create_task", {"title": "x", "due_at": "2027-03-01"}, "timezone"),
         ("list_tasks", {"cursor": "junk"}, "cursor"),
     ]:

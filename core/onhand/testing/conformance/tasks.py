@@ -13,7 +13,7 @@ from onhand.toolkit import every_item
 
 __all__ = ["TasksConformance"]
 
-ADA = TaskActor("human", "ada")
+OWNER = TaskActor("human", "owner")
 BOT = TaskActor("agent", "bot")
 MARCH = datetime(2027, 3, 1, 17, 0, 0, 123456, tzinfo=UTC)
 DAY = timedelta(days=1)
@@ -56,16 +56,16 @@ class TasksConformance:
         fields: dict[str, Any] = {"description": "grün\r\n{now} ?", "type": "bug", "project": "p"}
         fields |= {"priority": "high", "assignee": BOT, "parent_id": 1, "due_at": MARCH}
         fields |= {"tags": ("B", "a", "é"), "depends_on": (1,), "metadata": {"n": [2**70, "\0"]}}
-        task = await tasks.create("Full'; --", creator=ADA, **fields)
+        task = await tasks.create("Full'; --", creator=OWNER, **fields)
         assert {name: getattr(task, name) for name in fields} == fields
-        assert (task.creator, task.blocked_by) == (ADA, (1,))
+        assert (task.creator, task.blocked_by) == (OWNER, (1,))
         assert (await tasks.get(2), await tasks.get(3)) == (task, None)
 
     async def test_bad_input_is_refused_and_changes_nothing(self, tasks: Tasks) -> None:
         task = await tasks.create("Kept")
         wrong: list[dict[str, Any]] = [{"title": " "}, {"title": "x" * 1025}, {"title": None}]
         wrong += [{"description": "\0"}, {"status": "started"}, {"priority": None}, {"titel": "x"}]
-        wrong += [{"assignee": "ada"}, {"tags": "one"}, {"tags": [""]}, {"project": ""}]
+        wrong += [{"assignee": "owner"}, {"tags": "one"}, {"tags": [""]}, {"project": ""}]
         wrong += [{"tags": list(map(str, range(101)))}, {"parent_id": "1"}, {"parent_id": 2**63}]
         wrong += [{"due_at": datetime(2027, 1, 1)}, {"due_at": datetime.max.replace(tzinfo=UTC)}]
         wrong += [{"metadata": {"n": float("nan")}}, {"metadata": []}, {"depends_on": 1}]
@@ -83,7 +83,7 @@ class TasksConformance:
         assert (await tasks.list_tasks()).items == [task]
 
     async def test_update_changes_and_logs_only_what_differs(self, tasks: Tasks) -> None:
-        await tasks.create("Old", creator=ADA, assignee=ADA, tags=["a", "b"], metadata={"n": 1})
+        await tasks.create("Old", creator=OWNER, assignee=OWNER, tags=["a", "b"], metadata={"n": 1})
         task = await tasks.update(
             1, actor=BOT, title="Old", assignee=None, add_tags=["c"], remove_tags=["a"]
         )
@@ -92,8 +92,8 @@ class TasksConformance:
         await tasks.update(1, due_at=MARCH, metadata={"n": True})
         log = [c async for c in every_item(lambda at: tasks.list_changes(1, limit=2, cursor=at))]
         assert [(c.field, c.old, c.new, c.actor) for c in log] == [
-            ("created", None, "Old", ADA),
-            ("assignee", "human:ada", None, BOT),
+            ("created", None, "Old", OWNER),
+            ("assignee", "human:owner", None, BOT),
             ("tags", ["a", "b"], ["b", "c"], BOT),
             ("metadata", {"n": 1}, {"n": True}, None),
             ("due_at", None, MARCH.isoformat(), None),
@@ -118,19 +118,19 @@ class TasksConformance:
         assert (reopened.started_at, reopened.closed_at) == (None, None)
 
     async def test_filters_combine(self, tasks: Tasks) -> None:
-        one = await tasks.create("One", creator=ADA, type="bug", tags=["x", "y"], due_at=MARCH)
-        await tasks.create("Two", assignee=ADA, priority="high", tags=["x"], depends_on=[1])
-        namesake = TaskActor("agent", "ada")
+        one = await tasks.create("One", creator=OWNER, type="bug", tags=["x", "y"], due_at=MARCH)
+        await tasks.create("Two", assignee=OWNER, priority="high", tags=["x"], depends_on=[1])
+        namesake = TaskActor("agent", "owner")
         await tasks.create("Three", assignee=namesake, status="done", project="p", parent_id=1)
         cases: list[tuple[dict[str, Any], list[int]]] = [
             ({"ids": [3, 1, 9]}, [1, 3]),
             ({"ids": []}, []),
             ({"status": "open"}, [1, 2]),
             ({"status": ["done", "cancelled"]}, [3]),
-            ({"type": "bug", "creator": ADA}, [1]),
+            ({"type": "bug", "creator": OWNER}, [1]),
             ({"priority": ["high", "low"]}, [2]),
             ({"priority": []}, []),
-            ({"assignee": ADA}, [2]),
+            ({"assignee": OWNER}, [2]),
             ({"assigned": False}, [1]),
             ({"project": "p", "parent_id": 1}, [3]),
             ({"tags": ["x", "y"]}, [1]),
@@ -194,7 +194,7 @@ class TasksConformance:
         await tasks.create("Due", due_at=MARCH)
         await tasks.create("Urgent", priority="high", project="p")
         await tasks.create("Mine", assignee=BOT, priority="low")
-        await tasks.create("Theirs", assignee=ADA, priority="high")
+        await tasks.create("Theirs", assignee=OWNER, priority="high")
         await tasks.create("Closed", status="done")
         await tasks.delete((await tasks.create("Deleted")).id)
         assert await claims(tasks, BOT, TaskFilter(project="other")) == []
@@ -322,12 +322,32 @@ class TasksConformance:
             await tasks.list_changes(2)
         assert (await tasks.create("New")).id == 3
 
+    async def test_links_that_a_purge_removes_are_changes_like_any(self, tasks: Tasks) -> None:
+        await create_some(tasks, 2)
+        child = await tasks.create("Child", parent_id=1, depends_on=[2])
+        waiting = await tasks.create("Waiting", parent_id=2, depends_on=[1, 2])
+        await tasks.delete_many(TaskFilter(ids=[1, waiting.id]))
+        assert await tasks.purge(1)
+        for task, expected in (
+            (child, ("parent_id", 1, None)),
+            (waiting, ("depends_on", [1, 2], [2])),
+        ):
+            *_, last = await tasks.list_changes(task.id)
+            assert (last.field, last.old, last.new) == expected
+        with pytest.raises(Conflict):
+            await tasks.update(child.id, version=child.version, title="Stale")
+
+    async def test_days_of_activity_have_one_stated_range(self, tasks: Tasks) -> None:
+        for days in (-1, 0, 367, True):
+            with pytest.raises(InvalidInput, match="from 1 to 366"):
+                await tasks.activity(days)
+
     async def test_comments_and_attachments_are_kept_and_logged(self, tasks: Tasks) -> None:
         await tasks.create("Work")
-        first = await tasks.comment(1, "Tpyo", author=ADA)
+        first = await tasks.comment(1, "Tpyo", author=OWNER)
         second = await tasks.comment(1, "Second")
         edited = await tasks.edit_comment(first.id, "Typo")
-        assert (edited.body, edited.author, edited.created_at) == ("Typo", ADA, first.created_at)
+        assert (edited.body, edited.author, edited.created_at) == ("Typo", OWNER, first.created_at)
         page = await tasks.list_comments(1, limit=1)
         assert [*page, *await tasks.list_comments(1, cursor=page.cursor)] == [edited, second]
         assert [await tasks.delete_comment(second.id) for _ in range(2)] == [True, False]
