@@ -54,6 +54,20 @@ def test_task_goes_from_creation_to_purge(tasks, sqlite_settings):
     assert tasks("restore", 1).stderr == "error: there is no deleted task 1\n"
 
 
+def test_create_update_and_list_take_the_same_fields(tasks):
+    fields = ("--type", "bug", "--priority", "low", "--assignee", "agent:bot", "--project", "p")
+    fields += ("--parent", 1, "--tag", "new")
+    tasks("create", "Parent")
+    tasks("create", "Made so", *fields)
+    tasks("create", "Changed", "--tag", "kept")
+    tasks("update", 3, *fields)
+    listed = json.loads(tasks("list", *fields, "--json").stdout)
+    assert [(task["id"], task["tags"]) for task in listed] == [(2, ["new"]), (3, ["kept", "new"])]
+    assert {(t["type"], t["priority"], t["project"], t["parent_id"]) for t in listed} == {
+        ("bug", "low", "p", 1)
+    }
+
+
 def test_wrong_option_is_named(tasks):
     assert "not a date like" in tasks("create", "Work", "--due", "tomorrow").stderr
     assert "sort must be one of" in tasks("list", "--sort", "size").stderr

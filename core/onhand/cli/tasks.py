@@ -1,8 +1,11 @@
 """`onhand tasks`: the tracker, for people."""
 
 import getpass
+import inspect
 import sys
+from collections.abc import Awaitable, Callable
 from datetime import datetime
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
@@ -34,21 +37,44 @@ _Due = Annotated[str | None, typer.Option(help="An ISO 8601 date or time; local 
 _CLEARABLE = {"assignee": "assignee", "project": "project", "parent": "parent_id", "due": "due_at"}
 
 
-@command(app, "list")
-async def list_tasks(
-    tasks: Tasks,
-    text: Annotated[str, typer.Argument(help="Words to search for.")] = "",
-    status: Annotated[
-        list[str] | None, typer.Option(help="Repeat it for more. Default: open and in_progress.")
-    ] = None,
-    any_status: Annotated[bool, typer.Option("--all", help="Closed tasks too.")] = False,
-    deleted: Annotated[bool, typer.Option("--deleted", help="Only deleted tasks.")] = False,
+def _fields(
+    *,
     type: _Type = None,
     priority: _Priority = None,
     assignee: _Assignee = None,
     project: _Project = None,
     parent: _Parent = None,
     tags: _Tags = None,
+) -> dict[str, Any]:
+    fields = _given(type=type, priority=priority, project=project, parent_id=parent, tags=tags)
+    return fields | _given(assignee=_actor(assignee))
+
+
+def _with_fields(function: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
+    """Gives a command the options of `_fields`, whose result becomes its second argument."""
+    shared = inspect.signature(_fields).parameters
+    first, _, *rest = inspect.signature(function).parameters.values()
+
+    @wraps(function)
+    async def run(tasks: Tasks, **options: Any) -> None:
+        fields = _fields(**{name: options.pop(name) for name in shared})
+        await function(tasks, fields, **options)
+
+    vars(run)["__signature__"] = inspect.Signature([first, *rest, *shared.values()])
+    return run
+
+
+@command(app, "list")
+@_with_fields
+async def list_tasks(
+    tasks: Tasks,
+    fields: dict[str, Any],
+    text: Annotated[str, typer.Argument(help="Words to search for.")] = "",
+    status: Annotated[
+        list[str] | None, typer.Option(help="Repeat it for more. Default: open and in_progress.")
+    ] = None,
+    any_status: Annotated[bool, typer.Option("--all", help="Closed tasks too.")] = False,
+    deleted: Annotated[bool, typer.Option("--deleted", help="Only deleted tasks.")] = False,
     sort: Annotated[
         str, typer.Option(help="created, updated, priority, due or title.")
     ] = "created",
@@ -56,16 +82,8 @@ async def list_tasks(
     as_json: AsJson = False,
 ) -> None:
     """List tasks."""
-    conditions = _given(
-        status=status or (None if any_status or deleted else ("open", "in_progress")),
-        type=type,
-        priority=priority,
-        assignee=_actor(assignee),
-        project=project,
-        parent_id=parent,
-        tags=tags,
-    )
-    where = TaskFilter(text=text, deleted=deleted, **conditions)
+    fields |= _given(status=status or (None if any_status or deleted else ("open", "in_progress")))
+    where = TaskFilter(text=text, deleted=deleted, **fields)
     options = _given(sort=sort, descending=reverse, limit=1000)
     listing = every_item(lambda cursor: tasks.list_tasks(where, cursor=cursor, **options))
     found = [task async for task in listing]
@@ -100,29 +118,19 @@ async def show(tasks: Tasks, task_id: _Id, as_json: AsJson = False) -> None:
 
 
 @command(app)
+@_with_fields
 async def create(
     tasks: Tasks,
+    fields: dict[str, Any],
     title: str,
     description: _Description = None,
-    type: _Type = None,
-    priority: _Priority = None,
-    assignee: _Assignee = None,
-    project: _Project = None,
-    parent: _Parent = None,
-    tags: _Tags = None,
     depends_on: _Needs = None,
     due: _Due = None,
     actor: _As = None,
 ) -> None:
     """Add a task, and print its id."""
-    fields = _given(
+    fields |= _given(
         description=description and read_text(description),
-        type=type,
-        priority=priority,
-        assignee=_actor(assignee),
-        project=project,
-        parent_id=parent,
-        tags=tags,
         depends_on=depends_on,
         due_at=_time(due),
     )
@@ -130,21 +138,17 @@ async def create(
 
 
 @command(app)
+@_with_fields
 async def update(
     tasks: Tasks,
+    fields: dict[str, Any],
     task_id: _Id,
     title: Annotated[str | None, typer.Option(help="A new title.")] = None,
     description: _Description = None,
     status: Annotated[
         str | None, typer.Option(help="open, in_progress, done or cancelled.")
     ] = None,
-    type: _Type = None,
-    priority: _Priority = None,
-    assignee: _Assignee = None,
-    project: _Project = None,
-    parent: _Parent = None,
     due: _Due = None,
-    tags: _Tags = None,
     untag: Annotated[list[str] | None, typer.Option(help="A tag to remove.")] = None,
     depends_on: _Needs = None,
     not_on: Annotated[list[int] | None, typer.Option(help="A dependency to remove.")] = None,
@@ -154,15 +158,11 @@ async def update(
     actor: _As = None,
 ) -> None:
     """Change a task. Tags and dependencies are added to those that it has."""
-    edits = _given(
+    tags = fields.pop("tags", None)
+    edits = fields | _given(
         title=title,
         description=description and read_text(description),
         status=status,
-        type=type,
-        priority=priority,
-        assignee=_actor(assignee),
-        project=project,
-        parent_id=parent,
         due_at=_time(due),
         add_tags=tags,
         remove_tags=untag,
