@@ -158,6 +158,8 @@ class Sandbox(Capability, name="sandbox"):
             on_stderr: The same for stderr.
         """
         _check_max_output(max_output)
+        for name, listener in ("on_stdout", on_stdout), ("on_stderr", on_stderr):
+            _check_listener(listener, name)
         checked = _checked(command, cwd, env, stdin, timeout)
         return await self.run_command(
             SandboxCommand(*checked, max_output, merge_stderr, on_stdout, on_stderr)
@@ -225,9 +227,12 @@ class DisposableSandbox(Sandbox):
 
     async def read_text(self, path: str, encoding: str = "utf-8") -> str:
         """A file's text."""
+        data = await self.read_bytes(path)
         try:
-            return (await self.read_bytes(path)).decode(encoding)
-        except UnicodeDecodeError:
+            return data.decode(encoding)
+        except LookupError:
+            raise InvalidInput(f"{encoding!r} is not a text encoding") from None
+        except UnicodeError:
             raise InvalidInput(
                 f"{path!r} is not {encoding} text", fix="give its encoding, or use read_bytes"
             ) from None
@@ -289,6 +294,7 @@ class Sandboxes(Capability, TenantScoped, name="sandboxes"):
     ) -> DisposableSandbox:
         """A new sandbox, with the files of the snapshot of that id, and `files` over them."""
         labels = _checked_pairs(metadata or {}, "metadata")
+        _check_mapping(files or {}, "files")
         contents = {
             path: _as_bytes(content, f"the content of {path!r}", MAX_FILE_BYTES)
             for path, content in (files or {}).items()
@@ -351,12 +357,23 @@ def _checked(
 
 
 def _checked_pairs(pairs: Mapping[str, str], what: str) -> dict[str, str]:
+    _check_mapping(pairs, what)
     check_batch(pairs, f"entries of {what}")
     for name, value in pairs.items():
         check_name(name, f"a name in {what}")
         check_text(value, f"{what}[{name!r}]", MAX_ENV_BYTES)
     check_text("".join(map("".join, pairs.items())), what, MAX_ENV_BYTES)
     return dict(pairs)
+
+
+def _check_mapping(value: object, what: str) -> None:
+    if not isinstance(value, Mapping):
+        raise InvalidInput(f"{what} must be a mapping, not {type(value).__name__}")
+
+
+def _check_listener(listener: object, what: str) -> None:
+    if listener is not None and not callable(listener):
+        raise InvalidInput(f"{what} must be a function, not {type(listener).__name__}")
 
 
 def _check_max_output(count: int | None) -> None:

@@ -28,13 +28,19 @@ class Processes(Capability, name="sandbox_processes"):
         self.supervisor = supervisor
 
 
-def can_run_commands(settings: SandboxSettings) -> None:
+def can_run_commands(settings: SandboxSettings, core: CoreSettings) -> None:
     if os.name != "posix":
         raise Unavailable("commands need Linux or macOS", fix="run onhand under WSL 2")
     for key, paths in ("read_only", settings.read_only), ("writable", settings.writable):
         for path in paths:
             if not path.exists():
                 raise Misconfigured(f"sandbox.{key} names {path}, which does not exist")
+    for path in settings.writable:
+        if core.data_dir.resolve().is_relative_to(path.resolve()):
+            raise Misconfigured(
+                f"sandbox.writable names {path}, which holds data_dir ({core.data_dir})",
+                fix="name a narrower folder, or move data_dir",
+            )
 
 
 def bubblewrap_runs() -> None:
@@ -55,7 +61,7 @@ async def processes(settings: SandboxSettings, core: CoreSettings) -> AsyncItera
     """Keeps sandboxes' jobs and temporary files until the runtime closes."""
     from onhand_plugins.sandbox.supervisor import open_supervisor
 
-    async with open_supervisor(core.data_dir / "sandbox", settings) as supervisor:
+    async with open_supervisor(core.data_dir, settings) as supervisor:
         yield Processes(supervisor)
 
 

@@ -9,7 +9,7 @@ from onhand.capabilities import SandboxCommand
 from onhand_plugins.sandbox.etc import HOME
 from onhand_plugins.sandbox.launcher import Launcher, ReadOnlyPaths
 from onhand_plugins.sandbox.namespace import Namespace
-from onhand_plugins.sandbox.probe import ISOLATION, find_programs, system_mounts
+from onhand_plugins.sandbox.probe import ISOLATION, SYSTEM_FOLDERS, find_programs, system_mounts
 from onhand_plugins.sandbox.process import Process, as_file
 from onhand_plugins.sandbox.protection import protect
 from onhand_plugins.sandbox.settings import SandboxSettings
@@ -29,12 +29,14 @@ class Bubblewrap(Launcher):
         scratch: Path,
         settings: SandboxSettings,
         etc: Sequence[str],
+        data_dir: Path,
         top: Path | None = None,
     ) -> None:
         super().__init__(folder, settings)
         self.top = top or folder
         self.programs = find_programs()
-        self._arguments = [*ISOLATION, *system_mounts(), *etc, *self._mounts(scratch / "tmp")]
+        mounts = self._mounts(scratch / "tmp", data_dir)
+        self._arguments = [*ISOLATION, *system_mounts(), *etc, *mounts]
         self._read_only_in_folder = list(filter(None, map(self._inside, settings.read_only)))
 
     @asynccontextmanager
@@ -72,11 +74,19 @@ class Bubblewrap(Launcher):
                 while_running.push_async_callback(process.close)
             yield process
 
-    def _mounts(self, tmp: Path) -> Iterator[str]:
+    def _mounts(self, tmp: Path, data_dir: Path) -> Iterator[str]:
         """The folder, the private /tmp and the user's extra mounts, outermost first."""
         (tmp / Path(HOME).relative_to(TMP)).mkdir(parents=True)
         mounts = {path: ["--bind", str(path)] for path in self._outside(self.settings.writable)}
         mounts |= {p: ["--ro-bind", str(p)] for p in self._outside(self.settings.read_only)}
+        # It holds every tenant's data, so an empty folder covers it wherever it would be seen.
+        covers = {
+            place / data_dir.relative_to(place.resolve())
+            for place in (*mounts, *map(Path, SYSTEM_FOLDERS))
+            if data_dir.is_relative_to(place.resolve())
+            and (place in mounts or not place.is_symlink())
+        }
+        mounts |= {cover: ["--tmpfs"] for cover in covers}
         mounts[self.top] = ["--bind", str(self.folder)]
         ways = set()
         if TMP not in mounts:
@@ -87,8 +97,8 @@ class Bubblewrap(Launcher):
             mounts |= {TMP: ["--bind", str(tmp)]} | {way: ["--tmpfs"] for way in ways}
         for place in sorted(mounts):
             yield from (*mounts[place], str(place))
-        for way in ways:
-            yield from ("--remount-ro", str(way))
+        for place in (ways | covers) - {self.top}:
+            yield from ("--remount-ro", str(place))
 
     def _outside(self, paths: tuple[Path, ...]) -> list[Path]:
         """Mounting a path inside the folder by name would follow a link that a command left."""

@@ -15,6 +15,8 @@ from onhand_plugins.sandbox.settings import SandboxSettings
 
 ReadOnlyPaths: TypeAlias = Callable[[], Awaitable[list[Path]]]
 
+SHELL = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
+
 # Nobody is there to answer a prompt, and a job's output is wanted as it is printed.
 UNATTENDED = {
     "GIT_EDITOR": "true",
@@ -44,12 +46,7 @@ class Launcher(ABC):
 
     def shell(self, command: SandboxCommand) -> list[str]:
         """The arguments that run the script under the limits."""
-        argv = [
-            "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh",
-            "-c",
-            "--",
-            command.script,
-        ]
+        argv = [SHELL, "-c", "--", command.script]
         cpu, memory, size = self.settings.cpu_time, self.settings.memory, self.settings.file_size
         # -d limits the memory in use. Node reserves more address space than -v would ever allow.
         limits = {"-t": cpu, "-d": memory and memory // 1024, "-f": size and size // 512}

@@ -14,7 +14,7 @@ import anyio
 from onhand import ServiceError
 from onhand.capabilities import SandboxCommand
 from onhand_plugins.sandbox.output import Capture
-from onhand_plugins.sandbox.process import Process
+from onhand_plugins.sandbox.process import Process, until_ended
 
 # As /proc spells them. A process in an uninterruptible wait stops before it runs again.
 AWAKE = ("R", "S")
@@ -55,10 +55,16 @@ class Namespace(Process):
             _send([first], signal.SIGKILL)
 
     async def end(self) -> None:
-        await super().end()
-        while (first := self._first()) and (stat := _stat(first)) and stat.state not in "ZX":
+        if self._gone:
+            return
+        self.kill()
+        if "exit-code" not in self._report:
+            await super().end()  # only now has bwrap surely said what it started
             self.kill()
-            await anyio.sleep(0.0005)
+        # The first process is the last to end, so after it bwrap needs no wait of its own.
+        while (first := self._first()) and not await until_ended(first) and _is_alive(first):
+            self.kill()
+        await super().end()
         self._gone = True
 
     async def close(self) -> None:
@@ -140,6 +146,11 @@ def _stat(pid: int) -> Stat | None:
         return None
     state, parent = line.rpartition(b")")[2].split()[:2]  # the name before it may hold anything
     return Stat(state.decode(), int(parent))
+
+
+def _is_alive(pid: int) -> bool:
+    stat = _stat(pid)
+    return stat is not None and stat.state not in "ZX"
 
 
 def _send(pids: Iterable[int], number: int) -> None:

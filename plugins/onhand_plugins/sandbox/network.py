@@ -1,10 +1,11 @@
 """The loopback that one sandbox's jobs and commands share, and ways into it from the host."""
 
+import os
 import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -16,7 +17,7 @@ RELAY = Path(__file__).with_name("relay.py")
 
 
 class Helper:
-    """A process of ours that says one line when it is ready, and ends with its input."""
+    """A process of ours that ends with its input."""
 
     def __init__(self, argv: Sequence[str], pass_fds: Sequence[int] = ()) -> None:
         self._popen = subprocess.Popen(
@@ -42,7 +43,11 @@ class Helper:
             raise
         return said
 
-    async def close(self) -> None:
+    async def close(self, last_words: bytes = b"") -> None:
+        assert self._popen.stdin is not None
+        if last_words:
+            with suppress(BrokenPipeError):
+                os.write(self._popen.stdin.fileno(), last_words)
         for pipe in filter(None, (self._popen.stdin, self._popen.stdout)):
             pipe.close()
         with anyio.CancelScope(shield=True):

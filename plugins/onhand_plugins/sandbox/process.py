@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -36,10 +36,10 @@ class Process(ABC):
         self._command = command
         # Not through anyio: trio spawns from a worker thread, and bwrap's --die-with-parent
         # fires when the thread that spawned it ends.
-        with as_file(command.stdin) as stdin:
+        with as_file(command.stdin) if command.stdin else nullcontext(subprocess.DEVNULL) as stdin:
             self._popen = subprocess.Popen(
                 argv,
-                stdin=stdin if command.stdin else subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT if command.merge_stderr else subprocess.PIPE,
                 env=env,
@@ -59,8 +59,8 @@ class Process(ABC):
     async def end(self) -> None:
         """Kills the processes that are left, and waits until they are gone."""
         self.kill()
-        while self._popen.poll() is None:  # noqa: ASYNC110 - a matter of microseconds
-            await anyio.sleep(0.0005)
+        while self._popen.poll() is None:
+            await until_ended(self._popen.pid)
 
     def kill(self) -> None:
         if self._popen.returncode is None:
@@ -107,6 +107,23 @@ class Process(ABC):
     def _signal_group(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):  # macOS refuses for a zombie's group
             os.killpg(self._popen.pid, number)
+
+
+async def until_ended(pid: int) -> bool:
+    """Whether a killed process has ended. Without pidfds this only pauses, and can't tell."""
+    try:
+        fd = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return True
+    except (AttributeError, OSError):
+        await anyio.sleep(0.001)
+        return False
+    try:
+        await anyio.wait_readable(fd)
+    finally:
+        anyio.notify_closing(fd)
+        os.close(fd)
+    return True
 
 
 @contextmanager

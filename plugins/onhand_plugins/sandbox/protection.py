@@ -17,15 +17,15 @@ import anyio
 
 from onhand import ServiceError
 from onhand_plugins.sandbox.beneath import FOLDER, Parts, open_beneath
+from onhand_plugins.sandbox.stand_ins import (
+    REMOVED_AFTERWARDS,
+    STAND_INS,
+    is_stand_in,
+    remove_if_last,
+)
 
 GIT: Parts = (".git",)
 CONTROLS = ("hooks", "config", "commondir")
-
-# What a missing path is made as, by its name. `None` is a folder, and the default an empty file.
-# git takes its hooks and config from where `commondir` points, so that must point to itself.
-STAND_INS = {".git": None, "hooks": None, "commondir": b"./\n"}
-# The others are what `git init` would have made, and stay.
-REMOVED_AFTERWARDS = (".git", "commondir")
 
 
 class Mount(NamedTuple):
@@ -68,7 +68,7 @@ def _with_git(top: Path, paths: set[Parts], allow_init: bool) -> set[Parts]:
     """`paths`, and the other ways of giving git new hooks or a new config."""
     repositories = {path[:-1] for path in paths if path[-2:-1] == GIT}
     mode = _mode(top, GIT)
-    if not mode or _is_stand_in(top, GIT):
+    if not mode or _git_is_stand_in(top):
         repositories.discard(GIT)
         paths = {path for path in paths if path[:1] != GIT} | (set() if allow_init else {GIT})
     elif stat.S_ISDIR(mode):
@@ -99,7 +99,7 @@ async def _provide(top: Path, path: Parts, while_running: AsyncExitStack) -> boo
     while_running.callback(os.close, parent)
     if name in REMOVED_AFTERWARDS:
         await _share(parent)
-        while_running.callback(_remove_if_last, top, path, parent)
+        while_running.callback(remove_if_last, parent, name)
     content = STAND_INS.get(name, b"")
     try:
         if content is None:
@@ -124,19 +124,9 @@ async def _share(folder: int) -> None:
     raise OSError(errno.EAGAIN, "another program holds a lock on its folder")
 
 
-def _remove_if_last(top: Path, path: Parts, parent: int) -> None:
-    with suppress(OSError):
-        fcntl.flock(parent, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if _is_stand_in(top, path):
-            (os.rmdir if STAND_INS[path[-1]] is None else os.unlink)(path[-1], dir_fd=parent)
-
-
-def _is_stand_in(top: Path, path: Parts) -> bool:
-    content = STAND_INS[path[-1]]
-    with suppress(OSError):
-        fd = open_beneath(top, path, os.O_RDONLY)
-        try:
-            return not os.listdir(fd) if content is None else os.read(fd, 100) == content  # noqa: PTH208
-        finally:
-            os.close(fd)
-    return False
+def _git_is_stand_in(top: Path) -> bool:
+    parent = os.open(top, FOLDER)
+    try:
+        return is_stand_in(parent, *GIT)
+    finally:
+        os.close(parent)

@@ -43,7 +43,8 @@ class Runner:
             start = time.monotonic()
             code, timed_out = await process.follow(out, err, command.timeout or settings.timeout)
             duration = time.monotonic() - start
-            process.check_started(out if command.merge_stderr else err)
+            if not timed_out:
+                process.check_started(out if command.merge_stderr else err)
         (stdout, out_omitted), (stderr, err_omitted) = out.read(), err.read()
         return CommandResult(code, stdout, stderr, timed_out, out_omitted + err_omitted, duration)
 

@@ -3,10 +3,19 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import ByteSize, Field, SecretStr
+from pydantic import AfterValidator, ByteSize, Field, SecretStr
 
 from onhand import Settings
 
+
+def _no_nul(value: SecretStr) -> SecretStr:
+    # NUL separates bwrap's arguments, so what follows one would be taken for an option.
+    if "\0" in value.get_secret_value():
+        raise ValueError("it holds a NUL character")
+    return value
+
+
+VariableValue = Annotated[SecretStr, AfterValidator(_no_nul)]
 VariableName = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
 
 
@@ -14,7 +23,7 @@ class SandboxSettings(Settings, section="sandbox"):
     """What commands may see and use. Times are in seconds, and limits are for each process."""
 
     network: bool = False
-    env: dict[VariableName, SecretStr] = Field(default_factory=dict[str, SecretStr])
+    env: dict[VariableName, VariableValue] = Field(default_factory=dict[str, SecretStr])
     pass_env: tuple[VariableName, ...] = ()
     read_only: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import anyio
 
-from onhand import NotFound, ServiceError
+from onhand import InvalidInput, NotFound, ServiceError
 from onhand.capabilities import SandboxCommand, SandboxSnapshot
 from onhand.toolkit import new_id
 from onhand_plugins.sandbox.namespace import Namespace
@@ -55,6 +55,11 @@ class Snapshots:
         return [_describe(folder) for folder in self._folder.glob("snapshot_*")]
 
     def _find(self, snapshot_id: str) -> Path | None:
+        if not isinstance(snapshot_id, str):
+            raise InvalidInput(
+                f"a snapshot's id must be a string, not {type(snapshot_id).__name__}",
+                fix="pass snapshot.id",
+            )
         folder = self._folder / snapshot_id
         return folder if ID.fullmatch(snapshot_id) and folder.exists() else None
 

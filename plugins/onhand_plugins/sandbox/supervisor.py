@@ -3,6 +3,7 @@
 import fcntl
 import logging
 import os
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -17,6 +18,7 @@ from onhand.capabilities import Sandbox, Workspace
 from onhand_plugins.sandbox.bubblewrap import Bubblewrap
 from onhand_plugins.sandbox.etc import prepare_etc
 from onhand_plugins.sandbox.launcher import Launcher
+from onhand_plugins.sandbox.network import Helper
 from onhand_plugins.sandbox.process import run_helper
 from onhand_plugins.sandbox.runner import LocalSandbox, Runner
 from onhand_plugins.sandbox.settings import SandboxSettings
@@ -24,17 +26,26 @@ from onhand_plugins.sandbox.unconfined import Unconfined
 
 logger = logging.getLogger("onhand")
 
+SWEEP = Path(__file__).with_name("stand_ins.py")
+
 
 class Supervisor:
     def __init__(
-        self, scratch: Path, settings: SandboxSettings, etc: list[str], tasks: TaskGroup
+        self,
+        data_dir: Path,
+        scratch: Path,
+        settings: SandboxSettings,
+        etc: list[str],
+        tasks: TaskGroup,
     ) -> None:
         self.settings = settings
         self._etc = etc
         self.runners: set[Runner] = set()
+        self._data_dir = data_dir.resolve()
         self._scratch = scratch
         self._tasks = tasks
         self._of_workspaces: dict[tuple[str | None, Path], Runner] = {}
+        self._sweeper: Helper | None = None
         self._closed = False
 
     def over_workspace(
@@ -50,11 +61,13 @@ class Supervisor:
                 if confined
                 else Unconfined(folder, self.settings)
             )
+            if confined:
+                self._sweep_if_killed(folder)
             self._of_workspaces[tenant, folder] = self.new_runner(launcher)
         return LocalSandbox(self._of_workspaces[tenant, folder], workspace.read_only_paths)
 
     def bubblewrap(self, folder: Path, scratch: Path, top: Path | None = None) -> Bubblewrap:
-        return Bubblewrap(folder, scratch, self.settings, self._etc, top)
+        return Bubblewrap(folder, scratch, self.settings, self._etc, self._data_dir, top)
 
     def new_folder(self) -> Path:
         """A folder that lasts until the runtime closes, at most."""
@@ -72,17 +85,33 @@ class Supervisor:
         async with anyio.create_task_group() as closing:
             for runner in self.runners:
                 closing.start_soon(runner.close, _shut_down)
+        if self._sweeper is not None:
+            await self._sweeper.close(last_words=b"done\n")
+
+    def _sweep_if_killed(self, folder: Path) -> None:
+        """Lists `folder` for a shell that outlives us, and sweeps unless we tell it not to."""
+        listing = self._scratch / "workspaces"
+        with listing.open("ab") as file:
+            file.write(os.fsencode(folder) + b"\0")
+        if self._sweeper is None:
+            sweep = [sys.executable, "-I", "-S", str(SWEEP), str(listing)]
+            self._sweeper = Helper(["/bin/sh", "-c", 'read _ || exec "$@"', "sh", *sweep])
 
 
 @asynccontextmanager
-async def open_supervisor(home: Path, settings: SandboxSettings) -> AsyncIterator[Supervisor]:
-    """A supervisor with a folder in `home`, which is locked for as long as its process lives."""
+async def open_supervisor(data_dir: Path, settings: SandboxSettings) -> AsyncIterator[Supervisor]:
+    """A supervisor with a folder in `data_dir`, which is locked while its process lives."""
+    home = data_dir / "sandbox"
     with _locked_folder(home) as scratch:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_remove_abandoned, home)
             prepare = partial(prepare_etc, scratch / "etc", network=settings.network)
             supervisor = Supervisor(
-                scratch, settings, await anyio.to_thread.run_sync(prepare), tasks
+                data_dir,
+                scratch,
+                settings,
+                await anyio.to_thread.run_sync(prepare),
+                tasks,
             )
             try:
                 yield supervisor

@@ -152,3 +152,28 @@ async def test_limits_bind_and_cannot_be_raised(open_sandbox, provider, root):
         assert (spinning.ok, spinning.timed_out) == (False, False)
         if sandbox.confined:
             assert not (await sandbox.run("ulimit -f unlimited")).ok
+
+
+async def test_data_dir_looks_empty_under_a_read_only_mount(open_sandbox, tmp_path):
+    (tmp_path / "listed").write_text("seen")
+    async with open_sandbox(read_only=[tmp_path]) as sandbox:
+        result = await sandbox.run("touch own ../data/new; ls -A . ../data; cat ../listed")
+    assert result.stdout.split() == [".:", ".git", "own", "../data:", "seen"]
+
+
+async def test_writable_mount_that_holds_data_dir_fails_the_build(build, tmp_path):
+    with pytest.raises(Misconfigured, match="holds data_dir"):
+        async with build(writable=[tmp_path]):
+            pass
+
+
+async def test_nul_in_a_variable_of_the_settings_fails_the_build(build):
+    with pytest.raises(Misconfigured, match="NUL"):
+        async with build(env={"NAME": "a\0b"}):
+            pass
+
+
+async def test_timed_out_command_is_not_taken_for_a_failed_setup(open_sandbox):
+    async with open_sandbox() as sandbox:
+        result = await sandbox.run("echo 'bwrap: mine' >&2; sleep 90", timeout=1)
+    assert result.timed_out

@@ -131,7 +131,12 @@ async def test_running_jobs_are_limited(open_sandbox):
         await sandbox.start("true")
 
 
-async def test_process_in_a_session_of_its_own_is_gone_when_run_returns(open_sandbox):
+@pytest.mark.parametrize("has_pidfds", [True, False])
+async def test_process_in_a_session_of_its_own_is_gone_when_run_returns(
+    open_sandbox, monkeypatch, has_pidfds
+):
+    if not has_pidfds:
+        monkeypatch.delattr("os.pidfd_open", raising=False)
     sleeper = Sleeper()
     async with open_sandbox() as sandbox:
         assert (await sandbox.run(f"setsid {sleeper} & echo started")).ok
@@ -175,6 +180,23 @@ async def test_interrupting_at_any_moment_leaks_no_process_or_descriptor(open_sa
 
 @pytest.mark.load
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("repository", [None, ".", "nested"])
+async def test_killed_program_leaves_no_stand_in(root, tmp_path, repository):
+    if repository:
+        subprocess.run(["git", "init", "--quiet", root / repository], check=True)
+    expected = {*root.rglob("*"), root / "up"}
+    argv = [sys.executable, "-c", ABANDONING, root, tmp_path / "data", "bubblewrap"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE) as program:
+        try:
+            program.stdin.write(b"touch up; sleep 90\n")
+            program.stdin.close()
+            await eventually((root / "up").exists)
+            assert set(root.rglob("*")) > expected
+        finally:
+            program.kill()
+    await eventually(lambda: set(root.rglob("*")) == expected)
+
+
 async def test_killed_program_leaves_no_process_and_the_next_clears_its_files(
     open_sandbox, provider, root, tmp_path
 ):

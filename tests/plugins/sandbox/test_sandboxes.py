@@ -177,3 +177,19 @@ async def test_runtime_destroys_what_is_left_even_if_paused_or_very_deep(build, 
         await first_line(await sandbox.start(f"echo; {sleeper}"))
         await sandbox.pause()
     assert (sleeper.processes(), list((tmp_path / "data/sandbox").iterdir())) == ([], [])
+
+
+async def test_argument_of_the_wrong_kind_is_named(sandboxes):
+    sandbox = await sandboxes.create(files={"a": "1"})
+    snapshot = await sandbox.snapshot()
+    for use, cause in [
+        (lambda: sandbox.read_text("a", "nope"), "'nope' is not a text encoding"),
+        (lambda: sandbox.run("true", env=["A=1"]), "env must be a mapping"),
+        (lambda: sandbox.run("echo", on_stdout="log"), "on_stdout must be a function"),
+        (lambda: sandboxes.create(files=["a"]), "files must be a mapping"),
+        (lambda: sandboxes.create(snapshot=snapshot), "id must be a string"),
+        (lambda: sandboxes.delete_snapshot(snapshot), "id must be a string"),
+    ]:
+        with pytest.raises(InvalidInput, match=cause):
+            await use()
+    assert len(await sandboxes.list_sandboxes()) == 1
