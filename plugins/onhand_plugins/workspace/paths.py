@@ -1,7 +1,8 @@
 """Turns what a caller wrote into a path inside the workspace, and says which are read-only."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 from onhand import InvalidInput
@@ -12,6 +13,7 @@ MAX_PATH_BYTES = 4096
 
 # Through each of these, git can be made to run a command outside any sandbox.
 GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir")
+_ALWAYS_MOUNTED = ((".git", "hooks"), (".git", "config"))
 
 
 def locate(top: Path, path: WorkspacePath, *, follow_last: bool = True) -> PurePath:
@@ -33,10 +35,16 @@ def locate(top: Path, path: WorkspacePath, *, follow_last: bool = True) -> PureP
 def check_writable(top: Path, config: Path | None, path: PurePath, *, whole: bool = False) -> None:
     """Refuses a change to a read-only path. `whole` is for a change to all that lies under it."""
     target = _folded(top / path)
-    guarded = _controls_git(_folded(path)) or any(
-        target.is_relative_to(place) or (whole and place.is_relative_to(target))
-        for place in map(_folded, _guarded_places(top, config))
-    )
+    controls = [_folded(place) for place in _with_links(top, _controls(top))]
+    places = controls + [_folded(place) for place in _with_links(top, filter(None, [config]))]
+    guarded = _controls_git(_folded(path)) or any(map(target.is_relative_to, places))
+    if whole:
+        # A repository further down may go as a whole: that changes none of its controls.
+        guarded |= any(
+            place not in controls or ".git" not in place.relative_to(target).parts
+            for place in places
+            if place.is_relative_to(target)
+        )
     if guarded:
         raise InvalidInput(
             f"{path.as_posix()} is read-only: git's hooks and config, and onhand's config file, "
@@ -52,15 +60,47 @@ def check_folder_can_move(source: PurePath, target: PurePath) -> None:
 
 def read_only_paths(top: Path, config: Path | None) -> list[Path]:
     """The read-only places of the repositories at the top and one level down, and `config`."""
-    places = [] if config is None else [config]
-    with os.scandir(top) as entries:
-        folders = [top, *(Path(e.path) for e in entries if e.is_dir(follow_symlinks=False))]
+    places = [
+        place
+        for place in _controls(top)
+        if os.path.exists(place) or place.parts[-2:] in _ALWAYS_MOUNTED  # noqa: PTH110
+    ]
+    places += filter(None, [config])
+    return sorted({real for real in map(_real, places) if real.is_relative_to(top)})
+
+
+def _controls(top: Path) -> Iterator[Path]:
+    """The controls of the repositories at the top and one level down. Some may not exist."""
+    folders = [top]
+    with suppress(OSError), os.scandir(top) as entries:
+        folders += (Path(e.path) for e in entries if e.is_dir(follow_symlinks=False))
     for git in (folder / ".git" for folder in folders):
         if os.path.isfile(git):  # noqa: PTH113 - Path's raises for a folder that can't be entered
-            places.append(git)
+            yield git
+            store = _named_by(git)
+            if store is not None and _real(store).is_relative_to(top):
+                yield from _controls_of(store)
         elif os.path.isdir(git):  # noqa: PTH112
-            places += [git / "hooks", git / "config", *_controls_under(git)]
-    return sorted({real for real in map(_real, places) if real.is_relative_to(top)})
+            yield from _controls_of(git)
+
+
+def _named_by(git_file: Path) -> Path | None:
+    """The git folder that a `.git` file stands for."""
+    with suppress(OSError), git_file.open("rb") as file:
+        line = os.fsdecode(file.readline(MAX_PATH_BYTES)).rstrip("\r\n")
+        store = git_file.parent / line.removeprefix("gitdir: ")
+        if line.startswith("gitdir: ") and (store / "HEAD").exists():
+            return store
+    return None
+
+
+def _controls_of(git: Path) -> Iterator[Path]:
+    """A git folder's controls, and the hooks that are links, as to a script of the project's."""
+    for control in {*(git / name for name in GIT_CONTROLS), *_controls_under(git)}:
+        yield control
+        if control.name == "hooks":
+            with suppress(OSError), os.scandir(control) as hooks:
+                yield from [Path(h.path) for h in hooks if h.is_symlink() and not h.is_dir()]
 
 
 def _controls_under(git: Path) -> Iterator[Path]:
@@ -80,9 +120,9 @@ def _controls_git(path: PurePath) -> bool:
     return not inside or inside[0] in GIT_CONTROLS
 
 
-def _guarded_places(top: Path, config: Path | None) -> Iterator[Path]:
-    """Where the top repository's controls and `config` really are, and the links on the way."""
-    for place in filter(None, [top / ".git" / "hooks", top / ".git" / "config", config]):
+def _with_links(top: Path, places: Iterable[Path]) -> Iterator[Path]:
+    """Where `places` really are, and the workspace's links on the way to them."""
+    for place in places:
         yield _real(place)
         for step in filter(os.path.islink, (place, *place.parents)):
             if (link := _real(step.parent) / step.name).is_relative_to(top):

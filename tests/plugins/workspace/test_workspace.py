@@ -212,6 +212,47 @@ async def test_folder_that_the_hooks_link_to_is_read_only(workspace, root):
         await workspace.write_text("githooks/pre-commit", "")
 
 
+@pytest.mark.parametrize("repository", [".", "lib"])
+@pytest.mark.parametrize(
+    ("link", "target", "real"),
+    [
+        (".git/hooks/pre-commit", "../../scripts/check", "scripts/check"),
+        (".git/hooks", "../scripts", "scripts/check"),
+        (".git/config", "../scripts/check", "scripts/check"),
+        (".git", "scripts", "scripts/commondir"),
+    ],
+)
+async def test_what_a_git_control_links_to_is_read_only(
+    workspace, root, repository, link, target, real
+):
+    link, real = root / repository / link, root / repository / real
+    for path in link, real:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    real.write_text("safe")
+    link.symlink_to(target)
+    with pytest.raises(InvalidInput, match="read-only"):
+        await workspace.write_text(real, "")
+    with pytest.raises(InvalidInput, match="read-only"):
+        await workspace.rename(real.parent, "moved")
+    assert any(map(real.is_relative_to, await workspace.read_only_paths()))
+
+
+async def test_git_folder_kept_under_another_name_has_read_only_controls(workspace, root):
+    subprocess.run([program("git", install="git"), "init", "-q", "--bare", root / ".b"], check=True)
+    (root / ".git").write_text("gitdir: ./.b\n")
+    for path in ".b/hooks/pre-commit", ".b/config", ".b/commondir":
+        with pytest.raises(InvalidInput, match="read-only"):
+            await workspace.write_text(path, "")
+    assert {root / ".b/hooks", root / ".b/config"} <= set(await workspace.read_only_paths())
+    await workspace.write_text(".b/info/exclude", "*.log\n")
+
+
+async def test_nested_git_repository_can_go_as_a_whole(workspace, root):
+    (root / "lib/.git/hooks").mkdir(parents=True)
+    await workspace.rename("lib", "old")
+    assert await workspace.remove("old", recursive=True)
+
+
 async def test_config_file_and_the_way_to_it_are_read_only(root):
     (root / "etc").mkdir()
     (root / "etc/onhand.toml").write_text("")
