@@ -7,8 +7,8 @@ from onhand import ToolError
 from onhand_plugins.coding.text import (
     BOM,
     check_not_binary,
-    codec_named,
     counted,
+    explicit_codec,
     shortened,
     undecodable,
 )
@@ -23,8 +23,7 @@ class Excerpt:
     def __init__(self, name: str, encoding: str, first: int, limit: int) -> None:
         self.complete = False
         self._name, self._encoding, self._first, self._limit = name, encoding, first, limit
-        decoder = codecs.getincrementaldecoder(codec_named(encoding))()
-        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+        self._decoder: io.IncrementalNewlineDecoder | None = None
         self._width = MAX_CHARACTERS if limit == 1 else MAX_LINE_CHARACTERS
         self._lines: list[str] = []
         self._room = MAX_CHARACTERS
@@ -63,6 +62,9 @@ class Excerpt:
         return "\n".join(self._lines + notes)
 
     def _decode(self, chunk: bytes, last: bool) -> str:
+        if self._decoder is None:
+            decoder = codecs.getincrementaldecoder(explicit_codec(self._encoding, chunk))()
+            self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         try:
             text = self._decoder.decode(chunk, last)
         except UnicodeError as error:

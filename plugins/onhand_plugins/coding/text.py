@@ -27,9 +27,7 @@ class TextFile:
 
     @classmethod
     def decode(cls, name: str, data: bytes, encoding: str) -> "TextFile":
-        codec = codec_named(encoding)
-        choices = _EXPLICIT_CODECS.get(codec, (codec,))
-        codec = next((c for c in choices[1:] if data.startswith(BOM.encode(c))), choices[0])
+        codec = explicit_codec(encoding, data)
         try:
             text = data.decode(codec)
         except UnicodeError as error:
@@ -57,7 +55,21 @@ def codec_named(encoding: str) -> str:
     return codecs.lookup(encoding).name
 
 
+def explicit_codec(encoding: str, start: bytes) -> str:
+    """The codec that shows the byte order mark, if any, of a file that begins with `start`."""
+    codec = codec_named(encoding)
+    choices = _EXPLICIT_CODECS.get(codec, (codec,))
+    return next((c for c in choices[1:] if start.startswith(BOM.encode(c))), choices[0])
+
+
 def encode(name: str, text: str, codec: str) -> bytes:
+    if "\0" in text:  # the tools could not read the file again, not even to undo this
+        raise ToolError(
+            f"a text file can't hold a NUL character, so {name} was not changed",
+            fix="write it as an escape of the file's language, such as \\0",
+        )
+    if codec in _EXPLICIT_CODECS:  # these add a mark of their own
+        text = text.removeprefix(BOM)
     try:
         return text.encode(codec)
     except UnicodeEncodeError as error:

@@ -150,3 +150,22 @@ async def test_write_and_edit_emit_their_course(model, onhand_events):
     written, edited = (data["text"] for data in onhand_events.data("tool.chunk"))
     assert (written, edited[-5:]) == ("a\n", "-a\n+b")
     assert len({event.call_id for event in onhand_events.events[-6:-2]}) == 1
+
+
+@pytest.mark.parametrize(("mark", "codec"), [("", "utf-16-le"), ("\ufeff", "utf-16-be")])
+async def test_utf_16_reads_with_a_mark_or_without(model, root, mark, codec):
+    (root / "f").write_bytes(f"{mark}hi\r\n".encode(codec))
+    assert await model.ok("read_file", file_path="f", encoding="utf-16") == "     1\thi"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+async def test_new_file_gets_one_mark_only(model, root, encoding):
+    await model.ok("write_file", file_path="f", content="\ufeffx", encoding=encoding)
+    assert (root / "f").read_bytes() == "x".encode(encoding)
+
+
+async def test_nul_that_would_make_a_file_unreadable_is_refused(model, root):
+    await model.ok("write_file", file_path="f", content="a")
+    assert "NUL" in await model.refused("write_file", file_path="f", content="a\0")
+    assert "NUL" in await model.edit("a", "a\0", refused=True)
+    assert (root / "f").read_bytes() == b"a"
