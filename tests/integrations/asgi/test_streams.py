@@ -12,8 +12,7 @@ from starlette.routing import Route
 
 from onhand import Auth, ContextBuilder, Org, User
 from onhand.capabilities import Authenticator, Streams
-from onhand.integrations.asgi import ContextMiddleware
-from onhand.integrations.asgi_streams import download_stream, follow_stream
+from onhand.integrations.asgi import ContextMiddleware, download_stream, follow_stream
 
 pytestmark = pytest.mark.anyio
 

@@ -1,4 +1,4 @@
-"""Serves streams over HTTP, to the callers who may see them. It needs the `asgi` extra."""
+"""Serves streams over HTTP, to the callers who may see them."""
 
 import re
 from base64 import b64encode
@@ -15,11 +15,10 @@ from starlette.types import Receive, Scope, Send
 
 from onhand import Context, InvalidInput, NotFound
 from onhand.capabilities import StreamAborted, StreamInfo, StreamReader, Streams
-from onhand.integrations.asgi import SendEvent, ServerSentEvent, SseResponse, request_context
+from onhand.integrations.asgi._requests import request_context
+from onhand.integrations.asgi._sse import SendEvent, ServerSentEvent, SseResponse
 from onhand.integrations.asgi._tasks import alongside
 from onhand.toolkit import Duration
-
-__all__ = ["download_stream", "follow_stream"]
 
 Allow: TypeAlias = Callable[[Context, StreamInfo], bool]
 
