@@ -12,7 +12,7 @@ import anyio
 from onhand import Context, Event, OnhandError
 from onhand.capabilities._leases import alongside
 from onhand.capabilities._stream_chunks import MAX_WRITE_BYTES
-from onhand.toolkit import check_shape
+from onhand.toolkit import check_shape, decode_json
 
 if TYPE_CHECKING:
     from onhand.capabilities.stream import Streams
@@ -93,6 +93,7 @@ class _Backlog:
         try:
             check_shape(event.data, "an event", MAX_WRITE_BYTES)
             line = _line(event)  # at once, because the sender may go on to change the data
+            decode_json(line)  # a line that can't be read would stop every reader for good
         except ValueError:
             line = None
         if line is None or len(line) > min(MAX_WRITE_BYTES, MAX_BACKLOG_BYTES - self._size):

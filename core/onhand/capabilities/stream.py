@@ -101,7 +101,7 @@ class Streams(Capability, TenantScoped, name="streams"):
         if content_type is not None:
             _check_content_type(content_type)
         kind = kind or _kind_of(content_type)
-        if kind not in CONTENT_TYPES:
+        if not isinstance(kind, str) or kind not in CONTENT_TYPES:
             raise InvalidInput(f"a stream's kind is 'json', 'text' or 'bytes', not {kind!r}")
         spec = StreamSpec(
             new_id("stream"),
@@ -201,13 +201,13 @@ class Streams(Capability, TenantScoped, name="streams"):
         """A page of the streams whose metadata includes `metadata`, newest first."""
         if namespace is not None:
             check_name(namespace, "a namespace")
-        wanted = _metadata(metadata).items()
+        wanted = _typed(_metadata(metadata)).items()
         step = check_limit(limit) + 1 if not wanted else max(check_limit(limit) + 1, 200)
         before = None if cursor is None else _position(cursor)
         found: list[StreamInfo] = []
         while len(found) <= limit:
             batch = await self.scan_streams(namespace, before, step)
-            found += [info for info in batch if wanted <= info.metadata.items()]
+            found += [info for info in batch if wanted <= _typed(info.metadata).items()]
             if len(batch) < step:
                 break
             before = _position(_cursor(batch[-1]))
@@ -300,6 +300,15 @@ def _metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(metadata, Mapping | None):
         raise InvalidInput(f"metadata must be a mapping, not {type(metadata).__name__}")
     return dict(decode_json(encode_json(dict(metadata or {}), "the metadata", MAX_METADATA_BYTES)))
+
+
+def _typed(value: Any) -> Any:
+    """A JSON value in a form to compare: Python alone takes `true` for 1, and `false` for 0."""
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    return isinstance(value, bool), value
 
 
 def _cursor(info: StreamInfo) -> str:

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from onhand import ContextBuilder, LockLost, StorageError
-from onhand.capabilities import KeyValue, Locks, Streams
+from onhand.capabilities import KeyValue, Locks, StreamAborted, Streams
 from tests.support.actors import actor, start_together, wait_for_start
 from tests.support.redis import DURABLE, PASSWORD, running_redis
 
@@ -206,3 +206,19 @@ async def test_full_server_refuses_writes_whole_and_lets_data_be_deleted(on):
                 await kv.set_many("ns", {"old": 2, "new": 2})
             assert await kv.get_many("ns", ["old", "new"]) == {"old": 1}
             assert await kv.delete_namespace("ns") == 1
+
+
+async def test_full_server_still_shows_a_stream_whose_writer_died(on):
+    with running_redis() as server:
+        async with ContextBuilder(on(server.url)).build() as runtime:
+            streams = await runtime.require(Streams)
+            id = (await streams.create("ns")).id
+            await streams.append(id, "kept")
+            await streams.renew_writer(id, 0.001)
+            server.command("CONFIG", "SET", "maxmemory", 1)
+            reader = streams.read(id)
+            assert (await anext(reader)).data == "kept"
+            with pytest.raises(StreamAborted, match="writer died"):
+                await anext(reader)
+            assert [info.state for info in (await streams.list_streams()).items] == ["aborted"]
+            assert await streams.delete(id)

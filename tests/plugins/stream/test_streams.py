@@ -155,3 +155,16 @@ async def test_deleting_and_sweeping_free_the_chunks(engine_settings):
         await database.write(lambda db: db.execute(expire, expired))
         await streams.sweep()
         assert await stored_bytes(runtime) == 2
+
+
+async def test_metadata_filter_tells_booleans_from_numbers(streams):
+    for value in (1, True, [0], [False]):
+        await streams.create("ns", metadata={"v": value})
+    for wanted, found in [(1.0, "1"), (True, "True"), ([0], "[0]"), ([False], "[False]")]:
+        page = await streams.list_streams(metadata={"v": wanted})
+        assert [repr(info.metadata["v"]) for info in page.items] == [found]
+
+
+async def test_kind_of_the_wrong_type_is_refused(streams):
+    with pytest.raises(InvalidInput, match="a stream's kind"):
+        await streams.create("ns", kind=["json"])

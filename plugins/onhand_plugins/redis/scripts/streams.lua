@@ -6,6 +6,7 @@ local FIELDS = {
   'id', 'tenant', 'namespace', 'kind', 'content_type', 'compressed', 'state', 'reason', 'size',
   'created_micros', 'expires_at', 'lease_until', 'metadata',
 }
+local STATE = 7 -- its place in FIELDS
 
 local function info(id) return prefix .. 'info:' .. id end
 local function chunks(id) return prefix .. 'chunks:' .. id end
@@ -24,7 +25,7 @@ local function state_of(tenant, id)
   local owner, state, lease = unpack(call('HMGET', info(id), 'tenant', 'state', 'lease_until'))
   if owner ~= tenant then return false end
   if state == 'open' and lease ~= '' and tonumber(lease) <= now then
-    call('HSET', info(id), 'state', 'aborted')
+    redis.pcall('HSET', info(id), 'state', 'aborted') -- a full server refuses, but must still read
     return 'aborted'
   end
   return state
@@ -47,7 +48,11 @@ local function add_chunk(id, end_offset, size, data)
 end
 
 function operations.fetch(tenant, id)
-  return state_of(tenant, id) and call('HMGET', info(id), unpack(FIELDS))
+  local state = state_of(tenant, id)
+  if not state then return false end
+  local row = call('HMGET', info(id), unpack(FIELDS))
+  row[STATE] = state
+  return row
 end
 
 -- Takes a value for each of FIELDS.
