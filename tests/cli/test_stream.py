@@ -1,4 +1,5 @@
 import json
+import os
 from functools import partial
 
 import pytest
@@ -38,3 +39,25 @@ def test_text_in_another_encoding_is_refused_and_the_stream_can_be_aborted(strea
     assert b"not UTF-8" in stream("write", id, "--keep-open", input=b"gr\xfcn", text=False).stderr
     assert stream("abort", id, "--reason", "wrong file").returncode == 0
     assert "wrong file" in stream("close", id).stderr
+
+
+def test_lines_before_a_bad_one_are_kept(stream):
+    id = stream("create", "logs").stdout.strip()
+    assert "line 3 " in stream("write", id, "--keep-open", input="1\n2\nplain\n4\n").stderr
+    assert stream("read", id).stdout == "1\n2\n"
+
+
+def test_line_near_the_limit_is_not_refused_for_its_neighbours(stream, tmp_path):
+    saved = tmp_path / "lines"
+    saved.write_text("".join(f'"{"x" * size}"\n' for size in (100, 16 * 2**20 - 10, 100)))
+    id = stream("create", "logs").stdout.strip()
+    with saved.open() as lines:
+        assert stream("write", id, stdin=lines).stderr == ""
+    assert json.loads(stream("show", id).stdout)["size"] == saved.stat().st_size
+
+
+def test_closed_input_is_refused_and_the_stream_stays_open(stream):
+    id = stream("create", "logs").stdout.strip()
+    done = stream("write", id, preexec_fn=partial(os.close, 0))
+    assert done.stderr.startswith("error: standard input is closed")
+    assert json.loads(stream("show", id).stdout)["state"] == "open"

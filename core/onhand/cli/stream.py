@@ -55,6 +55,8 @@ async def write(
     keep_open: Annotated[bool, typer.Option("--keep-open", help="Don't close it.")] = False,
 ) -> None:
     """Append standard input as it arrives, and close the stream. JSON is one value a line."""
+    if sys.stdin is None:
+        raise InvalidInput("standard input is closed", fix="pipe the content into this command")
     batches = _input_batches((await _find(streams, id)).kind)
     if keep_open:
         async for batch in batches:
@@ -151,10 +153,20 @@ async def _input_batches(kind: StreamKind) -> AsyncIterator[list[Any]]:
         return
     number = 0
     async for lines in _input_lines():
-        values = [_value(line, n) for n, line in enumerate(lines, number + 1) if line.strip()]
-        number += len(lines)
-        for start in range(0, len(values), BATCH):
-            yield values[start : start + BATCH]
+        values: list[Any] = []
+        for line in lines:
+            number += 1
+            try:
+                values += [_value(line, number)] if line.strip() else []
+            except InvalidInput:
+                yield values  # so that the stream holds just the lines before the one named
+                raise
+            # A long line ends its batch, or the lines after it might not fit in the same write.
+            if len(values) == BATCH or len(line) > PIECE_BYTES // 4:
+                yield values
+                values = []
+        if values:
+            yield values
 
 
 async def _input_bytes() -> AsyncIterator[bytes]:
