@@ -93,7 +93,7 @@ class Timetable:
             run = self.at
         if run is None or run.timestamp() <= after or run.timestamp() < start:
             return None
-        return None if self.end_at and run > self.end_at else run
+        return None if run.year not in YEARS or (self.end_at and run > self.end_at) else run
 
 
 def _zone(name: str) -> tzinfo:

@@ -191,14 +191,9 @@ class DatabaseQueue(Queue):
         total = 0
         for queue, subscriber in await self._database.read(timers.lanes_with_due):
             total += await self._catch_up(queue, subscriber)
-        sql = (
-            "DELETE FROM onhand_queue_keys WHERE (tenant, queue, key) IN"
-            " (SELECT tenant, queue, key FROM onhand_queue_keys WHERE expires_at <= {now}"
-            f" LIMIT {BATCH} {{skip_locked}})"
+        return total + await self._database.delete_in_batches(
+            "onhand_queue_keys", key="tenant, queue, key", where="expires_at <= {now}"
         )
-        while swept := await self._database.write(lambda db: db.execute(sql), quick=True):
-            total += swept
-        return total
 
     def _message(self, lane: Lane, row: Sequence[Any]) -> QueueMessage:
         values: list[Any] = [*entry_fields(lane, row), *row[-3:], self]

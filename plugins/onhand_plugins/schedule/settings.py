@@ -1,12 +1,24 @@
 """The `schedule` section of the settings."""
 
 from typing import Annotated
+from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr
+from pydantic import AfterValidator, Field, SecretStr
 
 from onhand import Settings
 
-_Host = Annotated[str, Field(pattern=r"^((\*\.)?[\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?$")]
+
+def _check_address(entry: str) -> str:
+    """`entry`, unless `urlsplit` finds its IPv6 address or its port impossible."""
+    _ = urlsplit(f"//{entry}").port
+    return entry
+
+
+_Host = Annotated[
+    str,
+    Field(pattern=r"^((\*\.)?[\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?$"),
+    AfterValidator(_check_address),
+]
 
 
 class ScheduleSettings(Settings, section="schedule"):

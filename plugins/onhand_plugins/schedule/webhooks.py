@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import re
 import socket
 import time
 from collections.abc import Mapping
@@ -67,7 +68,8 @@ async def call(
         abandoned = True
         for connected in sockets:
             with suppress(OSError):
-                connected.shutdown(socket.SHUT_RDWR)
+                # Not SSLSocket's own, which first turns TLS off under the thread that sends.
+                socket.socket.shutdown(connected, socket.SHUT_RDWR)
 
 
 def _address(url: str) -> tuple[str, int]:
@@ -78,7 +80,9 @@ def _address(url: str) -> tuple[str, int]:
 
 def _covers(entry: str, host: str, port: int) -> bool:
     name = urlsplit(f"//{entry}").hostname or ""
-    same_host = host.endswith(name[1:]) if name.startswith("*.") else host == name
+    # A star stands for DNS labels only: an IPv6 address with a zone can end in any text.
+    pattern = re.escape(name).replace(r"\*", r"[\w.-]+")
+    same_host = re.fullmatch(pattern, host) is not None
     return same_host and entry.lower() in (name, f"[{name}]", f"{name}:{port}", f"[{name}]:{port}")
 
 
@@ -95,11 +99,12 @@ def _signed(delivery_id: str, body: bytes, key: bytes) -> dict[str, str]:
 def _signing_key(settings: ScheduleSettings) -> bytes:
     fix = 'set schedule.signing_secret to the output of: echo "whsec_$(openssl rand -base64 32)"'
     secret = settings.signing_secret.get_secret_value().strip() if settings.signing_secret else ""
-    if not secret.removeprefix("whsec_"):
+    encoded = secret.removeprefix("whsec_").rstrip("=")
+    if not encoded:
         raise Misconfigured("an HTTP destination needs a secret to sign with", fix=fix)
     if not secret.startswith("whsec_"):
         return secret.encode()
     try:
-        return base64.b64decode(secret.removeprefix("whsec_") + "==")
+        return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
     except ValueError:
         raise Misconfigured("schedule.signing_secret is not base64 after whsec_", fix=fix) from None

@@ -1,10 +1,12 @@
 import base64
+import ssl
 import threading
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import trustme
 from standardwebhooks import Webhook
 
 from onhand import ContextBuilder, InvalidInput, Misconfigured
@@ -43,8 +45,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving():
+def serving(tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls is not None:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.requests, server.statuses, server.redirect = [], [200], "/"
         server.hung_up = threading.Event()
         server.host = f"127.0.0.1:{server.server_port}"
@@ -115,6 +119,34 @@ async def test_url_that_fails_twice_gets_a_signed_third_try(onhand_runtime, sche
         "payload": {"n": "ü"},
     }
     assert "token" not in repr(await schedules.get("s"))
+
+
+@pytest.mark.parametrize(
+    ("certified", "trusted", "status"),
+    [
+        ("127.0.0.1", True, "succeeded"),
+        ("127.0.0.1", False, "failed"),
+        ("a.example", True, "failed"),
+    ],
+)
+async def test_https_server_gets_a_request_only_with_a_valid_certificate(
+    sqlite_settings, tmp_path, monkeypatch, certified, trusted, status
+):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(certified).configure_cert(tls)
+    (authority if trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    with serving(tls) as server:
+        schedule = {"allowed_hosts": [server.host], "signing_secret": SECRET}
+        async with ContextBuilder({**sqlite_settings, "schedule": schedule}).build() as runtime:
+            to = HttpDestination(f"https://{server.host}/", "hello", max_attempts=1)
+            delivery = await outcome(runtime, await runtime.require(Schedules), to)
+    assert delivery.status == status
+    if status == "succeeded":
+        [(_, headers, body)] = server.requests
+        assert Webhook(SECRET).verify(body, headers)["payload"] == "hello"
+    else:
+        assert ("CERTIFICATE_VERIFY_FAILED" in delivery.error, server.requests) == (True, [])
 
 
 async def test_host_off_the_list_gets_no_request(onhand_runtime, onhand_settings, schedules, other):
@@ -188,6 +220,29 @@ def test_allow_list_matches_whole_names_and_the_ports_that_it_gives():
             check_allowed(f"http://{host}/hooks.example", settings)
     with pytest.raises(Misconfigured, match="signing_secret"):
         check_allowed("http://hooks.example", ScheduleSettings(allowed_hosts=hosts))
+
+
+def test_wildcard_does_not_cover_an_address_whose_zone_looks_like_the_domain():
+    settings = ScheduleSettings(allowed_hosts=["*.team.example"], signing_secret=SECRET)
+    check_allowed("http://a.b-c.team.example", settings)
+    with pytest.raises(InvalidInput, match="may not call"):
+        check_allowed("http://[::1%.team.example]/", settings)
+
+
+@pytest.mark.parametrize("entry", ["[1.2.3.4]", "[:::]", "a.example:99999"])
+async def test_impossible_entry_of_the_allow_list_fails_the_build(sqlite_settings, entry):
+    with pytest.raises(Misconfigured, match="allowed_hosts"):
+        async with ContextBuilder(
+            {**sqlite_settings, "schedule": {"allowed_hosts": [entry]}}
+        ).build():
+            pass
+
+
+@pytest.mark.parametrize("secret", ["whsec_****", "whsec_====", "whsec_<your key>x"])
+def test_secret_that_is_not_base64_never_becomes_a_short_or_empty_key(secret):
+    settings = ScheduleSettings(allowed_hosts=["a.example"], signing_secret=secret)
+    with pytest.raises(Misconfigured, match="signing_secret"):
+        check_allowed("http://a.example", settings)
 
 
 @pytest.mark.parametrize(

@@ -53,3 +53,10 @@ def test_latest_missed_run_is_the_one_that_stepping_through_them_finds(timing, h
     schedule = Schedule("s", timetable, (), "latest", "", False, start, first, None)
     runs, _, planned = plan(schedule, now, missed_after=1)
     assert (runs, planned) == ([latest], following)
+
+
+def test_runs_end_with_the_last_year_that_a_timetable_may_name():
+    start = datetime(2998, 6, 1, tzinfo=UTC)
+    for timetable in Timetable(cron="@yearly"), Timetable(every=365 * 86400, start_at=start):
+        last = timetable.next_after(start)
+        assert (last.year, timetable.next_after(last)) == (2999, None)
