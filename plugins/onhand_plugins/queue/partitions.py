@@ -19,10 +19,15 @@ _UNBLOCK_FIRST = f"""UPDATE onhand_queue_messages SET
         WHERE partition_key = ? AND {IN_LANE} AND state <> 'dead' ORDER BY seq LIMIT 1)"""
 
 
+def lock_queue(db: Connection, tenant: str, queue: str) -> bool:
+    """Whether there is such a queue. If so, its lock is now held."""
+    return db.one(f"SELECT 1 {THE_QUEUE} {{for_update}}", tenant, queue) is not None
+
+
 def lock_queues(db: Connection, lanes: Iterable[Lane]) -> None:
     """Takes the locks, before those of any message and always in the same order."""
     for place in sorted({lane.place for lane in lanes}):
-        db.one(f"SELECT 1 {THE_QUEUE} {{for_update}}", *place)
+        lock_queue(db, *place)
 
 
 def advance(db: Connection, partitions: Iterable[Partition]) -> None:

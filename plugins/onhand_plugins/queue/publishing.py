@@ -6,7 +6,7 @@ from typing import Any
 from onhand.capabilities import Connection, NewMessage, QueueReceipt
 from onhand.toolkit import new_id, seconds
 from onhand_plugins.queue import queues
-from onhand_plugins.queue.partitions import advance, lock_queues
+from onhand_plugins.queue.partitions import advance, lock_queue
 from onhand_plugins.queue.settings import Policy
 from onhand_plugins.queue.tables import THE_QUEUE, Lane, channel
 
@@ -51,14 +51,16 @@ def store_plain(
 def store(
     db: Connection, tenant: str, queue: str, messages: Sequence[NewMessage], policy: Policy
 ) -> list[QueueReceipt]:
+    keys = {message.partition_key for message in messages if message.partition_key}
+    # Two batches that took the same idempotency keys in different orders would deadlock.
+    in_turn = keys or sum(bool(message.idempotency_key) for message in messages) > 1
+    # Before the queue is read: whoever had the lock may have removed it, or a subscriber.
+    while in_turn and not lock_queue(db, tenant, queue):
+        queues.ensure(db, tenant, queue)
     while (info := queues.read(db, tenant, queue, policy)) is None:
         queues.ensure(db, tenant, queue)
     names = info.subscribers if info.kind == "pubsub" else [""]
     lanes = [Lane(queue, name, tenant) for name in names]
-    keys = {message.partition_key for message in messages if message.partition_key}
-    # Two batches that took the same idempotency keys in different orders would deadlock.
-    if keys or sum(bool(message.idempotency_key) for message in messages) > 1:
-        lock_queues(db, lanes)
     now = db.now()
     receipts, rows = [], []
     for message in messages:

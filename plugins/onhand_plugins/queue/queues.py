@@ -105,6 +105,12 @@ def subscribe(db: Connection, tenant: str, queue: str, name: str, all_tenants: b
 
 
 def unsubscribe(db: Connection, tenant: str, queue: str, name: str) -> bool:
+    # This takes partitions' first messages away. A shared subscriber may have any tenant's.
+    db.all(
+        "SELECT 1 FROM onhand_queues WHERE name = ? AND ? IN (tenant, '')"
+        " ORDER BY tenant {for_update}",
+        *(queue, tenant),
+    )
     existed = db.execute(
         "DELETE FROM onhand_queue_subscribers WHERE queue = ? AND tenant = ? AND name = ?",
         *(queue, tenant, name),

@@ -29,6 +29,10 @@ QUEUE_ATTEMPTS = 20
 MARGIN = 30  # for a sandbox to start, and again for an attempt's outcome to be recorded
 MAX_TEXT = 2000
 
+_DUE = """SELECT id, tenant, schedule, scheduled_at, attempts, destination
+    FROM onhand_schedule_deliveries WHERE due_at <= {now}"""
+_FIRST = "ORDER BY tenant, due_at LIMIT 1 {skip_locked}"
+
 logger = logging.getLogger("onhand.schedule")
 
 
@@ -65,14 +69,14 @@ class Courier:
         self._database = database
         self._runtime = runtime
         self._settings = settings
+        self._served_last = ""  # tenants take turns, so that one's backlog holds up no other
         self.threads = ThreadPool("onhand-schedule", settings.concurrency)
 
     def claim(self, db: Connection) -> Attempt | None:
         """The next attempt that is due. Until its time is up, no other scheduler sees it as due."""
-        while row := db.one(
-            "SELECT id, tenant, schedule, scheduled_at, attempts, destination"
-            " FROM onhand_schedule_deliveries WHERE due_at <= {now}"
-            " ORDER BY due_at LIMIT 1 {skip_locked}"
+        while row := (
+            db.one(f"{_DUE} AND tenant > ? {_FIRST}", self._served_last)
+            or db.one(f"{_DUE} {_FIRST}")
         ):
             delivery_id, tenant, schedule, run, made, destination = row
             to = to_destination(from_json(destination))
@@ -87,6 +91,7 @@ class Courier:
                 " WHERE id = ?",
                 *(made + 1, last.timeout + MARGIN, delivery_id),
             )
+            self._served_last = tenant
             return last._replace(number=made + 1)
         return None
 

@@ -44,6 +44,8 @@ SCHEMA = Schema(
                 ON onhand_schedule_deliveries (tenant, schedule, seq)""",
             """CREATE INDEX onhand_schedule_pending ON onhand_schedule_deliveries (due_at)
                 WHERE due_at IS NOT NULL""",
+            """CREATE INDEX onhand_schedule_turns ON onhand_schedule_deliveries (tenant, due_at)
+                WHERE due_at IS NOT NULL""",
         ]
     ],
 )

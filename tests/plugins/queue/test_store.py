@@ -1,8 +1,12 @@
+import threading
+
 import anyio
 import pytest
 
 from onhand import ContextBuilder, Misconfigured
-from onhand.capabilities import Database, Queue
+from onhand.capabilities import Database, Queue, QueueStats
+from onhand_plugins.queue import queues
+from tests.support.workers import until
 
 pytestmark = pytest.mark.anyio
 
@@ -72,3 +76,54 @@ async def test_long_poll_hears_of_another_runtimes_message(onhand_settings, queu
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(publish_elsewhere)
         assert (await queue.receive("q", wait=60)).payload == "from afar"
+
+
+async def overlap(database, first, second):
+    """Commits the write `first` only once `second()` has ended or waits for one of its locks."""
+    written, may_commit, ended = threading.Event(), threading.Event(), anyio.Event()
+    waiters = "SELECT COUNT(*) FROM pg_locks WHERE NOT granted"
+
+    def hold(db):
+        first(db)
+        written.set()
+        may_commit.wait(60)
+
+    async def follow():
+        await second()
+        ended.set()
+
+    async def met():
+        return ended.is_set() or await database.read(lambda db: db.value(waiters))
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(database.write, hold)
+        await until(written.is_set)
+        tasks.start_soon(follow)
+        await until(met)
+        may_commit.set()
+
+
+async def test_partitioned_publish_that_meets_a_delete_is_delivered(postgresql_settings):
+    async with ContextBuilder(postgresql_settings).build() as runtime:
+        queue = await runtime.require(Queue)
+        await queue.publish("q", "old", partition_key="p")
+        await overlap(
+            await runtime.require(Database),
+            lambda db: queues.drop(db, "", "q"),
+            lambda: queue.publish("q", "new", partition_key="p"),
+        )
+        assert [message.payload for message in await queue.receive_many("q")] == ["new"]
+
+
+async def test_unsubscribe_that_meets_a_publish_leaves_no_copy_blocked(postgresql_settings):
+    async with ContextBuilder(postgresql_settings).build() as runtime:
+        queue = await runtime.require(Queue)
+        red = queue.for_tenant("red")
+        await queue.subscribe("q", "s", all_tenants=True)
+        await red.publish("q", 1, partition_key="p")
+        await overlap(
+            await runtime.require(Database),
+            lambda db: red.publish_in(db, "q", 2, partition_key="p"),
+            lambda: queue.unsubscribe("q", "s"),
+        )
+        assert await red.stats("q", subscriber="s") == QueueStats()

@@ -191,6 +191,20 @@ async def test_attempt_that_a_stop_cuts_short_is_made_again(onhand_runtime, sche
     assert (delivery.status, delivery.attempts) == ("succeeded", 2)
 
 
+async def test_one_tenants_backlog_does_not_hold_up_anothers_request(onhand_settings, allowed):
+    onhand_settings["schedule"]["concurrency"] = 1
+    allowed.statuses = [200] * 6
+    async with ContextBuilder(onhand_settings).build() as runtime:
+        for tenant, runs in {"red": 4, "white": 1, "yellow": 1}.items():
+            view = (await runtime.require(Schedules)).for_tenant(tenant)
+            await view.create("s", HttpDestination(f"http://{allowed.host}/{tenant}"), every=3600)
+            for _ in range(runs):
+                await view.run_now("s")
+        async with run_worker(runtime):
+            await until(lambda: len(allowed.requests) == 6)
+    assert [path for path, _, _ in allowed.requests] == ["/red", "/white", "/yellow", *["/red"] * 3]
+
+
 async def test_command_runs_in_the_sandbox_of_the_schedules_tenant(engine_settings, tmp_path):
     program("bwrap", install="bubblewrap")
     (tmp_path / "files").mkdir()
