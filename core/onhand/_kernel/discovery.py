@@ -34,7 +34,7 @@ class Plugin:
 
     @property
     def distribution(self) -> str | None:
-        return self.origin and _name_and_version(self.origin)
+        return None if self.origin is None else _name_and_version(self.origin)
 
     @property
     def active(self) -> bool:

@@ -46,7 +46,7 @@ class VectorCondition:
     @staticmethod
     def terms(value: object) -> list[Scalar]:
         """What conditions test of a field's value: itself, or a list's members. No objects."""
-        members = value if isinstance(value, list) else [value]
+        members: list[Any] = value if isinstance(value, list) else [value]
         return [member for member in members if not isinstance(member, list | dict)]
 
 
@@ -96,7 +96,7 @@ def _condition(field: str, operator: str, operand: object) -> VectorCondition:
             fix=f"use one of {', '.join(_OPERATORS)}; nested fields can't be filtered on",
         )
     comparison = _OPERATORS[operator]
-    values = _members(operator, operand) if operator in ("$in", "$nin") else [operand]
+    values: list[Any] = _members(operator, operand) if operator in ("$in", "$nin") else [operand]
     for value in values:
         if isinstance(value, str):
             check_text(value, f"the filter on {field!r}", MAX_METADATA_BYTES)

@@ -131,7 +131,7 @@ class Schema:
             raise DefinitionError(
                 f"the schema {self.name!r} lists the table {min(missing)}, which it doesn't make"
             )
-        recorded = dict(
+        recorded: dict[str, int] = dict(
             connection.all("SELECT name, position FROM onhand_tables WHERE owner = ?", self.name)
         )
         made = existing - before - _BOOKKEEPING.keys()
@@ -181,7 +181,7 @@ class Database(Capability, HealthCheck, name="database"):
         """The result of a function, once its changes are durable. If it raises, it changed nothing.
 
         Writes with the same `lock` are serial. Others may overlap, each statement seeing what is
-        committed. `quick` promises one statement, which a server can run without a transaction:
+        committed. `quick` promises one statement, which needs no transaction of its own:
         raising after it may then not undo it.
         """
 

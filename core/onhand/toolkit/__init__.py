@@ -5,6 +5,7 @@ from onhand.toolkit._json import check_shape, decode_json, encode_json
 from onhand.toolkit._loop import Loop
 from onhand.toolkit._names import check_name, check_text, new_id, prefix_end, tenant_column
 from onhand.toolkit._paging import Page, check_batch, check_limit, every_item
+from onhand.toolkit._refusals import refusals_shown
 from onhand.toolkit._threads import ThreadPool
 from onhand.toolkit._time import Duration, every, from_timestamp, seconds, to_timestamp
 
@@ -26,6 +27,7 @@ __all__ = [
     "from_timestamp",
     "new_id",
     "prefix_end",
+    "refusals_shown",
     "seconds",
     "summarize",
     "tenant_column",

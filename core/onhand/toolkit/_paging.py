@@ -52,8 +52,8 @@ def check_limit(limit: int) -> int:
 
 
 def check_batch(batch: Sized, what: str) -> None:
-    """Refuses a batch of more than 1,000 items, and one string given in place of a list."""
-    if isinstance(batch, str | bytes):
-        raise InvalidInput(f"{what} must be a collection, not one string")
+    """Refuses a batch of more than 1,000 items, and a string or an iterator in place of one."""
+    if isinstance(batch, str | bytes) or not hasattr(batch, "__len__"):
+        raise InvalidInput(f"{what} must be a list or the like, not a {type(batch).__name__}")
     if len(batch) > MAX_BATCH:
         raise LimitExceeded(f"a batch holds at most {MAX_BATCH:,} {what}, not {len(batch):,}")

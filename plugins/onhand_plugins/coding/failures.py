@@ -4,7 +4,8 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from onhand import Conflict, InvalidInput, NotFound, StorageError, ToolError
+from onhand import StorageError
+from onhand.toolkit import refusals_shown
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,9 +18,7 @@ def telling_the_model(
 
     @wraps(function)
     async def told(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
+        with refusals_shown(StorageError):
             return await function(*args, **kwargs)
-        except (InvalidInput, NotFound, Conflict, StorageError) as error:
-            raise ToolError(error.reason, fix=error.fix) from error
 
     return told

@@ -68,7 +68,7 @@ class SqliteDatabase(Database):
     ) -> T:
         self._check_usable()
         try:
-            return await self._writer.write(function)
+            return await self._writer.write(function, quick=quick)
         except sqlite3.Error as error:
             raise explain(error, self._path) from error
 

@@ -19,13 +19,15 @@ from onhand_plugins.database.watchers import Watchers
 T = TypeVar("T")
 
 MAX_GROUP = 256  # so that a flood of writes can't keep other processes out for long
+ANSWERS_AT_ONCE = 8  # so that the tasks of a group don't all run before the loop's other work
 
 
 class _Write:
-    __slots__ = ("answered", "channels", "error", "function", "result", "wanted")
+    __slots__ = ("answered", "channels", "error", "function", "quick", "result", "wanted")
 
-    def __init__(self, function: Callable[[Connection], Any]) -> None:
+    def __init__(self, function: Callable[[Connection], Any], quick: bool) -> None:
         self.function = function
+        self.quick = quick
         self.answered = anyio.Event()
         self.wanted = True
         self.result: Any = None
@@ -45,11 +47,11 @@ class Writer:
         self._closed = anyio.Event()
         threading.Thread(target=self._work, name="onhand-sqlite-writer", daemon=True).start()
 
-    async def write(self, function: Callable[[Connection], T]) -> T:
+    async def write(self, function: Callable[[Connection], T], *, quick: bool) -> T:
         """The function's result, after the commit. If cancelled before its turn, it never runs."""
         if self._closing:
             raise UsageError("the database has closed")
-        write = _Write(function)
+        write = _Write(function, quick)
         self._waiting.put(write)
         try:
             await write.answered.wait()
@@ -104,7 +106,8 @@ class Writer:
 
     def _apply(self, write: _Write) -> None:
         raw = self._connection.raw
-        raw.execute("SAVEPOINT one_write")
+        if not write.quick:  # one statement is all or nothing by itself
+            raw.execute("SAVEPOINT one_write")
         write.error = None
         self._connection.channels = write.channels
         try:
@@ -113,11 +116,15 @@ class Writer:
             if isinstance(error, sqlite3.Error) and not raw.in_transaction:
                 raise  # a full disk, say: SQLite has rolled back the whole group
             write.error = error
-            raw.execute("ROLLBACK TO one_write")
-        raw.execute("RELEASE one_write")
+            if not write.quick:
+                raw.execute("ROLLBACK TO one_write")
+        if not write.quick:
+            raw.execute("RELEASE one_write")
 
     def _answer(self, group: list[_Write]) -> None:
-        for write in group:
+        for write in group[:ANSWERS_AT_ONCE]:
             write.answered.set()
-            if write.error is None:
+            if write.error is None and write.channels:
                 self._watchers.wake(write.channels)
+        if rest := group[ANSWERS_AT_ONCE:]:
+            self._loop.call_soon(self._answer, rest)

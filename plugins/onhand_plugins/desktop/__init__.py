@@ -10,7 +10,7 @@ from onhand.capabilities import Desktop
 from onhand_plugins.desktop.settings import DesktopSettings
 
 
-class GraphicalSession(Capability, name="desktop_session"):
+class GraphicalSession(Capability, name="_desktop_session"):
     """The one desktop of a runtime, before it is known whose request wants it."""
 
     def __init__(self, desktop: Desktop) -> None:

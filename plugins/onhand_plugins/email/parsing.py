@@ -74,7 +74,7 @@ def read_content(raw: bytes) -> dict[str, Any]:
     if raw.count(b"\n--") > MAX_BOUNDARIES:
         return {}
     try:
-        for part in _leaves(BytesParser(policy=_Bounded()).parsebytes(raw)):
+        for part in _leaves(BytesParser(MIMEPart, policy=_Bounded()).parsebytes(raw)):
             field = {"text/plain": "text", "text/html": "html"}.get(part.get_content_type())
             is_body = field and field not in content and not part.is_attachment()
             if field and is_body and (text := _text(part)) is not None:
@@ -107,7 +107,7 @@ def _attachment(part: MIMEPart) -> EmailAttachment:
 
 
 def _bytes(part: MIMEPart) -> bytes:
-    payload: Any = part.get_payload(decode=not part.is_multipart())
+    payload: Any = part.get_payload() if part.is_multipart() else part.get_payload(decode=True)
     return b"".join(inner.as_bytes() for inner in payload) if isinstance(payload, list) else payload
 
 

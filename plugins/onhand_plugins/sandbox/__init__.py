@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from onhand_plugins.sandbox.supervisor import Supervisor
 
 
-class Processes(Capability, name="sandbox_processes"):
+class Processes(Capability, name="_sandbox_processes"):
     """The part of `Sandbox` and `Sandboxes` that lasts for the runtime."""
 
     def __init__(self, supervisor: "Supervisor") -> None:

@@ -43,7 +43,7 @@ def sweep(top: Path) -> None:
     for *folders, name in (path.relative_to(top).parts for path in found):
         with suppress(OSError), ExitStack() as opened:
             parent = None
-            for folder in top, *folders:
+            for folder in [str(top), *folders]:
                 parent = os.open(folder, UNFOLLOWED | os.O_DIRECTORY, dir_fd=parent)
                 opened.callback(os.close, parent)
             assert parent is not None

@@ -1,13 +1,11 @@
 """The tools with which an agent shares the tracker. It always acts under its own name."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields
 from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field
 
-from onhand import Conflict, Context, InvalidInput, NotFound, Settings, ToolError, tool
+from onhand import Conflict, Context, InvalidInput, NotFound, Settings, tool
 from onhand.capabilities import (
     Task,
     TaskActor,
@@ -18,6 +16,7 @@ from onhand.capabilities import (
     TaskStatus,
     TaskType,
 )
+from onhand.toolkit import refusals_shown
 
 COMMENTS_SHOWN = 20
 _BRIEF = (
@@ -60,7 +59,7 @@ async def create_task(
         due_at: ISO 8601, with a UTC offset.
     """
     me = _me(ctx, settings)
-    with _refusals_shown():
+    with refusals_shown():
         task = await tasks.create(
             title,
             creator=me,
@@ -105,7 +104,7 @@ async def list_tasks(
         sort: With created and updated, the latest come first.
         cursor: The next_cursor of the page before.
     """
-    with _refusals_shown():
+    with refusals_shown():
         where = TaskFilter(
             text=text,
             status=status or ("open", "in_progress"),
@@ -129,7 +128,7 @@ async def get_task(task_id: int, tasks: Tasks, cursor: str | None = None) -> dic
     Args:
         cursor: The next_cursor of an earlier call, for more comments.
     """
-    with _refusals_shown():
+    with refusals_shown():
         if (task := await tasks.get(task_id)) is None:
             raise NotFound(f"there is no task {task_id}")
         return await _in_full(tasks, task, cursor)
@@ -151,7 +150,7 @@ async def claim_task(
         project: Take only a task of this project.
         tags: Take only a task that has all of these tags.
     """
-    with _refusals_shown():
+    with refusals_shown():
         ids = None if task_id is None else [task_id]
         where = TaskFilter(ids=ids, project=project or None, tags=tags or ())
         if task := await tasks.claim(_me(ctx, settings), where):
@@ -193,7 +192,7 @@ async def update_task(
         clear: The fields to empty.
     """
     me = _me(ctx, settings)
-    with _refusals_shown():
+    with refusals_shown():
         given = {
             "status": status,
             "title": title,
@@ -223,7 +222,7 @@ async def comment_on_task(
     task_id: int, text: str, tasks: Tasks, ctx: Context, settings: TasksSettings
 ) -> str:
     """Add a comment to a task: progress, a result, or a question for whoever reads it next."""
-    with _refusals_shown():
+    with refusals_shown():
         await tasks.comment(task_id, text, author=_me(ctx, settings))
     await ctx.emit("task.commented", {"id": task_id})
     return f"Commented on task {task_id}"
@@ -263,11 +262,3 @@ def _obstacle(task: Task | None) -> str:
     if task.blocked_by:
         return f"it waits for {', '.join(map(str, task.blocked_by))}"
     return f"it is assigned to {task.assignee}" if task.assignee else "its project or tags differ"
-
-
-@contextmanager
-def _refusals_shown() -> Iterator[None]:
-    try:
-        yield
-    except (InvalidInput, NotFound, Conflict) as error:
-        raise ToolError(error.reason, fix=error.fix) from error

@@ -1,14 +1,13 @@
 """The memory tools. Each asks for the `Embedder`, so that they appear together or not at all."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from onhand import Conflict, InvalidInput, ToolError, tool
+from onhand import ToolError, tool
 from onhand.capabilities import Embedder, VectorItem, Vectors
+from onhand.toolkit import refusals_shown
 from onhand_plugins.vector.settings import VectorSettings
 
 
@@ -25,7 +24,7 @@ async def remember(
         raise ToolError("the text is empty")
     # The id follows from the text, so that saying it again leaves one memory.
     memory_id = "mem_" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-    with _refusals_shown():
+    with refusals_shown():
         await vectors.upsert(settings.memory_namespace, [VectorItem(memory_id, text)])
     return f"Remembered as {memory_id}"
 
@@ -44,7 +43,7 @@ async def recall(
         query: A question or a topic.
         limit: The most facts to return.
     """
-    with _refusals_shown():
+    with refusals_shown():
         hits = await vectors.search(settings.memory_namespace, query, limit=limit)
     return [
         {
@@ -64,15 +63,7 @@ async def forget(id: str, vectors: Vectors, embedder: Embedder, settings: Vector
     Args:
         id: The id that remember or recall gave.
     """
-    with _refusals_shown():
+    with refusals_shown():
         if not await vectors.delete(settings.memory_namespace, id):
             raise ToolError(f"there is no memory {id!r}", fix="find its id with recall")
     return f"Forgot {id}"
-
-
-@contextmanager
-def _refusals_shown() -> Iterator[None]:
-    try:
-        yield
-    except (InvalidInput, Conflict) as error:
-        raise ToolError(error.reason, fix=error.fix) from error

@@ -32,8 +32,6 @@ from onhand_plugins.vector.tables import (
     unit_vectors,
 )
 
-SWEEP_BATCH = 500
-
 ENTRIES = f"SELECT embedding, {STORED} FROM onhand_vector WHERE {IN_NAMESPACE} AND {LIVE}"
 DELETE = f"DELETE FROM onhand_vector WHERE {IN_NAMESPACE}"
 INSERT = (
@@ -149,15 +147,9 @@ class DatabaseVectors(Vectors):
         return await self._database.write(drop, lock=place.lock)
 
     async def sweep(self) -> int:
-        sql = (
-            "DELETE FROM onhand_vector WHERE (tenant, namespace, key) IN"
-            " (SELECT tenant, namespace, key FROM onhand_vector WHERE expires_at <= {now}"
-            f" LIMIT {SWEEP_BATCH} {{skip_locked}})"
+        return await self._database.delete_in_batches(
+            "onhand_vector", key="tenant, namespace, key", where="expires_at <= {now}"
         )
-        total = 0
-        while swept := await self._database.write(lambda db: db.execute(sql), quick=True):
-            total += swept
-        return total
 
     async def _entries(self, namespace: str, rest: str, *parameters: object) -> list[VectorEntry]:
         def read(db: Connection) -> list[VectorEntry]:

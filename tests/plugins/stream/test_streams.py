@@ -63,7 +63,7 @@ async def test_chunk_of_the_wrong_kind_is_refused_with_the_kind_that_fits(stream
         await streams.append(id, b"x")
     with pytest.raises(InvalidInput, match="surrogate"):
         await streams.append(id, "\ud800")
-    with pytest.raises(InvalidInput, match="not one string"):
+    with pytest.raises(InvalidInput, match="not a str"):
         await streams.append_many(id, "abc")
 
 
