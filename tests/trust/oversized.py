@@ -1,0 +1,111 @@
+"""`python -m tests.trust.oversized` gives every service input far past its limits.
+
+The process may take only 64 MiB more than it has once the input exists. It prints each outcome.
+"""
+
+import resource
+
+import anyio
+import psutil
+
+from onhand import ContextBuilder, InvalidInput, Org, User, tool
+from onhand import capabilities as c
+
+HEADROOM = 64 * 2**20
+
+
+@tool
+async def echo(value: object = None): ...
+
+
+def nest(wrap, times):
+    value = []
+    for _ in range(times):
+        value = wrap(value)
+    return value
+
+
+async def entrances(ctx):
+    """The ways in for a JSON value, and those for text."""
+    kv, thread, queue, streams, schedules, tasks, vectors, email, locks, keys, files, sandbox = [
+        await ctx.require(capability)
+        for capability in (
+            *(c.KeyValue, c.Thread, c.Queue, c.Streams, c.Schedules, c.Tasks, c.Vectors),
+            *(c.Email, c.Locks, c.Credentials, c.Workspace, c.Sandbox),
+        )
+    ]
+    stream, task = await streams.create("ns"), await tasks.create("task")
+    await vectors.upsert("ns", [c.VectorItem("k", embedding=[1])])
+
+    async def call(arguments):
+        if error := (await echo.execute(arguments, context=ctx)).error:
+            raise (
+                InvalidInput(error.message)
+                if error.kind == "invalid_arguments"
+                else error.exception
+            )
+
+    values = {
+        "tool argument": lambda v: call({"value": v}),
+        "kv value": lambda v: kv.set("ns", "k", v),
+        "thread value": lambda v: thread.state.set("k", {"v": v}),
+        "thread item": lambda v: thread.state.push("list", v),
+        "thread metadata": lambda v: thread.set_metadata({"v": v}),
+        "queue payload": lambda v: queue.publish("q", v),
+        "queue metadata": lambda v: queue.publish("q", 1, metadata={"v": v}),
+        "stream chunk": lambda v: streams.append(stream.id, v),
+        "stream metadata": lambda v: streams.create("ns", metadata={"v": v}),
+        "schedule payload": lambda v: schedules.create("s", c.QueueDestination("q", v), every=60),
+        "task metadata": lambda v: tasks.create("t", metadata={"v": v}),
+        "vector metadata": lambda v: vectors.upsert("ns", [c.VectorItem("k", None, {"v": v}, [1])]),
+        "vector filter": lambda v: vectors.search("ns", [1], where={"v": {"$in": v}}),
+    }
+    texts = {
+        "tool JSON": call,
+        "kv key": lambda t: kv.get("ns", t),
+        "thread key": thread.state.get,
+        "queue name": queue.receive,
+        "stream id": streams.get,
+        "cron": lambda t: schedules.create("s", c.QueueDestination("q"), cron=t),
+        "task title": tasks.create,
+        "task comment": lambda t: tasks.comment(task.id, t),
+        "task search": lambda t: tasks.list_tasks(c.TaskFilter(text=t)),
+        "vector document": lambda t: vectors.upsert("ns", [c.VectorItem("k", t, embedding=[1])]),
+        "email body": lambda t: email.send("a@example.com", "s", t),
+        "email address": lambda t: email.send(t, "s"),
+        "lock name": locks.get,
+        "key name": lambda t: keys.create_api_key(User("u"), Org("o"), name=t),
+        "path": files.read_bytes,
+        "command": sandbox.run,
+        "stdin": lambda t: sandbox.run("true", stdin=t),
+    }
+    return values, texts
+
+
+async def main():
+    cycle = []
+    cycle.append(cycle)
+    inputs = {
+        "long": "x" * 200_000_000,
+        "wide": [0] * 20_000_000,
+        "deep": nest(lambda inner: [inner], 100_000),
+        "doubling": nest(lambda inner: [inner, inner], 60),
+        "cyclic": cycle,
+    }
+    async with ContextBuilder().build() as runtime, runtime.context(thread_id="t") as ctx:
+        values, texts = await entrances(ctx)
+        cap = psutil.Process().memory_info().data + HEADROOM
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+        for name, enter in (values | texts).items():
+            for kind in inputs if name in values else ["long"]:
+                try:
+                    await enter(inputs[kind])
+                    print(f"{name}, {kind}: accepted")
+                except InvalidInput as error:
+                    print(f"{name}, {kind}: {'refused' if len(str(error)) < 500 else 'echoed'}")
+                except Exception as error:
+                    print(f"{name}, {kind}: {type(error).__name__}")
+
+
+if __name__ == "__main__":
+    anyio.run(main)

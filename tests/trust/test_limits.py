@@ -1,0 +1,20 @@
+import os
+import subprocess
+import sys
+
+from tests.support.cli import as_environment
+from tests.support.docs import ROOT
+
+
+def test_input_past_a_limit_is_refused_under_a_cap_on_memory(sqlite_settings, tmp_path):
+    (tmp_path / "work").mkdir()
+    providers = {"email": "outbox", "sandbox": "unconfined"}
+    settings = {**sqlite_settings, "providers": providers, "workspace": {"root": tmp_path / "work"}}
+    outcomes = subprocess.check_output(
+        [sys.executable, "-m", "tests.trust.oversized"],
+        cwd=ROOT,
+        env={**os.environ, **as_environment(settings)},
+        text=True,
+    ).splitlines()
+    assert [line for line in outcomes if not line.endswith(": refused")] == []
+    assert len(outcomes) == 13 * 5 + 17

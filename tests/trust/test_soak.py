@@ -1,0 +1,162 @@
+"""Many contexts that go wrong in every way must leave nothing behind."""
+
+import gc
+import logging
+import sys
+import threading
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from itertools import count
+
+import anyio
+import psutil
+import pytest
+
+from onhand import Context, Inject, ServiceError, ToolCall, Toolset, agent, provides, tool
+from onhand.capabilities import KeyValue, Sandbox, Thread
+from tests.support.fakes import gather, until
+
+pytestmark = [pytest.mark.anyio, pytest.mark.load]
+
+AT_ONCE = 50
+COMMAND_EVERY = 1000
+
+
+class Held:
+    open = 0
+
+
+class Broken:
+    pass
+
+
+@provides(Held, scope="context")
+async def held() -> AsyncIterator[Held]:
+    Held.open += 1
+    try:
+        yield Held()
+    finally:
+        Held.open -= 1
+
+
+@provides(Broken, scope="context")
+async def broken(held: Inject[Held]) -> Broken:
+    raise OSError("never starts")
+
+
+@tool
+async def store(kv: KeyValue, thread: Thread, call: ToolCall):
+    await call.progress(1)
+    await thread.state.push("log", 1, keep=3)
+    return await kv.get("soak", "key")
+
+
+@tool
+def blocking(ctx: Context):
+    return ctx.run_async(anyio.sleep, 0)
+
+
+@tool(timeout=0.001)
+async def slow(held: Inject[Held]):
+    await anyio.sleep_forever()
+
+
+@tool
+async def cancelling(ctx: Context, held: Inject[Held]):
+    ctx.cancel()
+    await anyio.sleep_forever()
+
+
+@tool
+async def needs_broken(broken: Inject[Broken]): ...
+
+
+@tool(timeout=0.05)
+async def command(sandbox: Sandbox):
+    await sandbox.run("sleep 600 & wait")
+
+
+@agent
+async def delegate(ctx: Context):
+    return (await tools.call(ctx, "blocking")).ok
+
+
+tools = Toolset([store, blocking, slow, cancelling, needs_broken, command, delegate.as_tool()])
+EXPECTED = {
+    "store": None,
+    "blocking": None,
+    "delegate": None,
+    "slow": "timeout",
+    "cancelling": "cancelled",
+    "needs_broken": "failed",
+    "missing": "unknown_tool",
+}
+
+
+async def request(runtime, n, outcomes):
+    async def listener(event):
+        outcomes["heard"] += 1
+
+    async def background():
+        await ctx.get(Held)
+        outcomes["background"] += 1
+        if n % 2:
+            await ctx.get(Broken)
+
+    name = "command" if n % COMMAND_EVERY == 0 else list(EXPECTED)[n % len(EXPECTED)]
+    with suppress(KeyError):
+        async with runtime.context(thread_id=f"t{n % 100}", tenant=f"c{n % 7}") as ctx:
+            if n % 3 == 0:
+                await ctx.subscribe().__aenter__()  # and is never read or left
+                ctx.on("session.completed", listener)
+            if n % 5 == 0:
+                ctx.wait_until(background)
+            error = (await tools.call(ctx, name)).error
+            assert (error and error.kind) == EXPECTED.get(name, "timeout"), error
+            if n % 11 == 0:
+                with suppress(ServiceError):
+                    await ctx.get(Broken)
+                raise KeyError
+
+
+def resources():
+    process = psutil.Process()
+    return {
+        "tasks": len(anyio.get_running_tasks()),
+        "threads": set(threading.enumerate()),
+        "files": process.num_fds(),
+        "processes": set(process.children(recursive=True)),
+    }
+
+
+async def test_memory_stays_flat_and_nothing_leaks(onhand_builder, tmp_path, size, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("onhand.context"), "disabled", True)  # pytest keeps logs
+    total, outcomes, numbers, memory = size(4000, 200_000), Counter(), count(), []
+    (tmp_path / "work").mkdir()
+    onhand_builder.provide(held).provide(broken).use(Sandbox, "unconfined")
+    onhand_builder.configure({"workspace": {"root": tmp_path / "work", "tenants": "shared"}})
+
+    async def client(requests):
+        for _ in range(requests):
+            await request(runtime, next(numbers), outcomes)
+
+    before = resources()
+    async with onhand_builder.build() as runtime:
+        for _ in range(4):
+            await gather(*(client(total // 4 // AT_ONCE) for _ in range(AT_ONCE)))
+            await until(lambda: not runtime._host.contexts)
+            gc.collect()
+            memory.append((sys.getallocatedblocks(), psutil.Process().memory_info().rss))
+        assert (Held.open, psutil.Process().children(recursive=True)) == (0, [*before["processes"]])
+    after = resources()
+    print("blocks and bytes after each quarter:", memory)
+
+    assert outcomes == {"heard": -(-total // 3), "background": total // 5}
+    assert after["tasks"] <= before["tasks"]
+    assert after["files"] <= before["files"]
+    assert not [t for t in after["threads"] - before["threads"] if t.name.startswith("onhand")]
+    assert after["processes"] <= before["processes"]
+    # One leaked object for each context would be total / 2 blocks.
+    assert memory[3][0] - memory[1][0] < 1500 + total / 100
+    assert memory[3][1] - memory[1][1] < 10_000_000
