@@ -1,12 +1,10 @@
-"""`python -m benchmarks [NAME ...] [--json FILE]` runs benchmarks, each in its own process."""
+"""`python -m benchmarks [NAME ...] [--publish]` runs benchmarks, each in its own process."""
 
 import argparse
-import json
 import multiprocessing
 import os
 import pkgutil
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.harness import measure_module
@@ -22,22 +20,26 @@ NAMES = [
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
-    parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    parser.add_argument("--publish", action="store_true", help="write the figures into the docs")
     options = parser.parse_args()
     for name in set(options.names) - set(NAMES):
         parser.error(f"there is no benchmark {name!r}")
+    if options.names and options.publish:
+        parser.error("--publish is for a run of all benchmarks")
     os.environ.update(NO_TELEMETRY)
-    results = {}
+    results = []
     for name in options.names or NAMES:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             figures = process.submit(measure_module, name).result()
-        results[name] = [asdict(figure) for figure in figures]
+        results += figures
         for figure in figures:
             verdict = "ok" if figure.met else "MISSED"
             print(f"{verdict:7}{figure.what}: {figure.value:.3g} {figure.unit}", end="")
             print(f" (target {figure.target}; {figure.detail})", flush=True)
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1), "utf-8")
+    if options.publish:
+        from benchmarks.report import publish
+
+        publish(results)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def figure(engine, settings):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         elapsed, peak = process.submit(run, settings).result()
     detail = f"{CHUNKS * CHUNK_BYTES / 1e6 / elapsed:.0f} MB/s in 1 MB chunks"
-    return Figure(f"peak memory for a 1 GB stream on {engine}", peak, "MB", detail, at_most=100)
+    return Figure(f"Peak memory for a 1 GB stream on {engine}", peak, "MB", detail, at_most=100)
 
 
 async def measure(folder):
