@@ -17,6 +17,7 @@ class KvSettings(Settings, section="kv"):
 
 @provides(KeyValue, name="database", priority=-100)
 async def on_database(database: Database, settings: KvSettings) -> AsyncIterator[KeyValue]:
+    """Values by namespace and key."""
     from onhand_plugins.kv.store import SCHEMA, DatabaseKeyValue
 
     await database.migrate(SCHEMA)

@@ -10,6 +10,7 @@ from onhand_plugins.queue.settings import QueueSettings
 
 @provides(Queue, name="database", priority=-100)
 async def on_database(database: Database, settings: QueueSettings) -> AsyncIterator[Queue]:
+    """Messages, delivered at least once."""
     from onhand_plugins.queue.store import DatabaseQueue
     from onhand_plugins.queue.tables import SCHEMA
 

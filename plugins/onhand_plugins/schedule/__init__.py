@@ -9,6 +9,7 @@ from onhand_plugins.schedule.settings import ScheduleSettings
 async def on_database(
     database: Database, settings: ScheduleSettings, queue: Queue | None = None
 ) -> Schedules:
+    """Timetables, fired by a worker."""
     from onhand_plugins.schedule.store import DatabaseSchedules
     from onhand_plugins.schedule.tables import SCHEMA
 

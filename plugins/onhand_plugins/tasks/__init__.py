@@ -7,6 +7,7 @@ from onhand_plugins.tasks.tools import TOOLS
 
 @provides(Tasks, name="database", priority=-100)
 async def on_database(database: Database) -> Tasks:
+    """A tracker for people and agents."""
     from onhand_plugins.tasks.store import DatabaseTasks
     from onhand_plugins.tasks.tables import SCHEMA
 

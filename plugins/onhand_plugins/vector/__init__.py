@@ -19,6 +19,7 @@ def has_numpy() -> None:
 async def on_database(
     database: Database, settings: VectorSettings, embedder: Embedder | None = None
 ) -> AsyncIterator[Vectors]:
+    """Search by meaning."""
     from onhand_plugins.vector.exact_index import ExactIndex
     from onhand_plugins.vector.pgvector_index import PgvectorIndex
     from onhand_plugins.vector.store import DatabaseVectors

@@ -1,0 +1,71 @@
+site_name: onhand
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+markdown_extensions:
+  - pymdownx.superfences:
+      custom_fences:
+        - name: mermaid
+          class: mermaid
+          format: !!python/name:pymdownx.superfences.fence_code_format
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [core]
+          options:
+            show_source: false
+            show_signature_annotations: true
+            separate_signature: true
+            filters: ["!^_"]
+            docstring_options: {warnings: false}
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Why onhand: index.md
+  - Guide:
+      - tools.md
+      - context.md
+      - agents.md
+      - plugins.md
+      - settings.md
+      - testing.md
+      - cli.md
+  - Services:
+      - kv.md
+      - threads.md
+      - auth.md
+      - locks.md
+      - queue.md
+      - streams.md
+      - schedules.md
+      - worker.md
+      - vector.md
+      - tasks.md
+      - email.md
+      - workspace.md
+      - sandbox.md
+      - desktop.md
+      - coding.md
+      - database.md
+  - Hosts:
+      - hosts/pydantic-ai.md
+      - hosts/openai-agents.md
+      - hosts/langchain.md
+      - hosts/mcp.md
+      - asgi.md
+  - Operating:
+      - deployment.md
+      - redis.md
+      - export.md
+      - otel.md
+  - Reference:
+      - limits.md
+      - benchmarks.md
+      - api/onhand.md
+      - api/capabilities.md
+      - api/support.md
+      - architecture.md
