@@ -14,7 +14,9 @@ def publish(figures):
     rows = ["| What | Result | Target | Measured |", "|---|---|---|---|"]
     for figure in figures:
         target = figure.target if figure.met else f"{figure.target}, **missed**"
-        rows.append(f"| {figure.what} | {figure.value:.3g} {figure.unit} | {target} | {figure.detail} |")
+        rows.append(
+            f"| {figure.what} | {figure.value:.3g} {figure.unit} | {target} | {figure.detail} |"
+        )
     table = "\n".join(rows) + "\n"
     page = re.sub(r"(?m)^\| What \|.*\n(\|.*\n)*", lambda _: table, PAGE.read_text("utf-8"))
     PAGE.write_text(page, "utf-8")

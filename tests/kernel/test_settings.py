@@ -151,5 +151,5 @@ async def test_context_alone_reads_settings_from_the_environment(monkeypatch):
 
 
 async def test_section_that_no_provider_names_is_checked_at_build():
-    with pytest.raises(Misconfigured, match="did you mean 'city'"):
-        await ContextBuilder({"shop": {"cty": "a"}}, discover=False).build().__aenter__()
+    with pytest.raises(Misconfigured, match="did you mean 'token'"):
+        await ContextBuilder({"strict": {"tokn": "a"}}, discover=False).build().__aenter__()

@@ -180,12 +180,11 @@ class ContextBuilder:
         return runtime
 
     def _check_names(self, configuration: Configuration, plugins: list[Plugin]) -> list[str]:
-        """Refuses wrong names and sections, and gives warnings for settings that nothing reads."""
+        """Refuses unknown names in `only`, and gives warnings for settings that nothing reads."""
         names = {plugin.name for plugin in plugins}
         for name in self._only or ():
             if name not in names:
                 raise Misconfigured(f"there is no plugin {name!r}{did_you_mean(name, names)}")
-        configuration.check_sections(skipping=[p.name for p in plugins if not p.active])
         return [
             *configuration.unread(names),
             *(
@@ -221,6 +220,7 @@ class ContextBuilder:
             needed += provider.recipe.dependencies + provider.recipe.conditions
         # This validates the plugins' settings, and lists what they lack in the report.
         graph.plan_ahead(dependency.key for dependency in needed if dependency.kind == "service")
+        configuration.check_sections(skipping=[p.name for p in plugins if not p.active])
         host = Host(graph, Tasks(group, settings.max_background), Loop())
         runtime: Runtime = Runtime(host, plugins, self._hookspecs, notes)
         return runtime

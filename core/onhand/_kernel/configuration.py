@@ -71,7 +71,7 @@ class Configuration:
 
     def check_sections(self, skipping: Collection[str]) -> None:
         """Validates what is set for the application's own classes, which no provider may name."""
-        for section in sorted(self.sections - set(skipping)):
+        for section in sorted(self.sections - {*skipping, *(c.__section__ for c in self._loaded)}):
             classes = [cls for cls in _subclasses(Settings) if cls.__section__ == section]
             errors = []
             for cls in classes:

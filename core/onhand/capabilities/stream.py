@@ -80,7 +80,7 @@ class StreamWriter:
         return size
 
 
-class Streams(Capability, TenantScoped, name="streams"):
+class Streams(Capability, TenantScoped, name="stream"):
     """Streams of JSON values, text or bytes. An offset counts bytes, before any compression.
 
     A backend implements the abstract methods, which get checked arguments. They never show an

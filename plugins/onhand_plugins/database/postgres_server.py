@@ -10,6 +10,8 @@ from psycopg import errors
 from psycopg.abc import RV, Buffer, PQGen
 from psycopg.adapt import Dumper, Loader
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import Format
+from psycopg.types.numeric import NumericBinaryLoader
 
 from onhand import Conflict, Misconfigured, OnhandError, StorageError
 from onhand_plugins.database.settings import DatabaseSettings
@@ -81,6 +83,14 @@ class _NumberLoader(Loader):
         return int(text) if text.lstrip(b"-").isdigit() else float(text)
 
 
+class _BinaryNumberLoader(Loader):
+    format = Format.BINARY
+
+    def load(self, data: Buffer) -> int | float:
+        number = NumericBinaryLoader(self.oid).load(data)
+        return int(number) if number.as_tuple().exponent == 0 else float(number)
+
+
 class _BoolDumper(Dumper):
     """Of no declared type, so that a bool fits an integer column as well as a condition."""
 
@@ -121,6 +131,7 @@ class Server:
             link.deadline = deadline
             link.prepared_max = 256
             link.adapters.register_loader("numeric", _NumberLoader)
+            link.adapters.register_loader("numeric", _BinaryNumberLoader)
             link.adapters.register_dumper(bool, _BoolDumper)
             link.execute(_CONFIGURE, (self.schema, str(math.ceil(self.timeout * 1000))))
         except BaseException:

@@ -53,7 +53,11 @@ class SqliteConnection(Connection):
     def __init__(self, path: Path, timeout: float, *, read_only: bool) -> None:
         self.channels: set[str] = set()
         self.raw = sqlite3.connect(
-            path, timeout, isolation_level=None, check_same_thread=False, cached_statements=512
+            path,
+            timeout=timeout,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
         )
         try:
             # "Deterministic" has it read once for each statement, so that indexes can serve.

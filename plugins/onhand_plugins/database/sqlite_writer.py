@@ -19,7 +19,7 @@ from onhand_plugins.database.watchers import Watchers
 T = TypeVar("T")
 
 MAX_GROUP = 256  # so that a flood of writes can't keep other processes out for long
-ANSWERS_AT_ONCE = 8  # so that the tasks of a group don't all run before the loop's other work
+ANSWERS_AT_ONCE = 4  # so that the tasks of a group don't all run before the loop's other work
 
 
 class _Write:

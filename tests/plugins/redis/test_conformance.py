@@ -10,7 +10,7 @@ def anyio_backend(request):
 
 @pytest.fixture
 def onhand_settings(redis_settings):
-    return {**redis_settings, "providers": dict.fromkeys(["kv", "locks", "streams"], "redis")}
+    return {**redis_settings, "providers": dict.fromkeys(["kv", "locks", "stream"], "redis")}
 
 
 class TestKeyValue(KeyValueConformance):

@@ -72,8 +72,9 @@ async def test_unconfined_says_that_it_confines_nothing(build):
 
 
 async def test_report_names_what_the_settings_open(build, tmp_path):
-    async with build(network=True, writable=[tmp_path], env={"TOKEN": "hush"}) as runtime:
+    (shared := tmp_path / "shared").mkdir()
+    async with build(network=True, writable=[shared], env={"TOKEN": "hush"}) as runtime:
         detail = status_of(runtime, Sandbox).detail
         assert "the host's network" in detail
-        assert f"also writes {tmp_path}" in detail
+        assert f"also writes {shared}" in detail
         assert "hush" not in str(runtime.report())

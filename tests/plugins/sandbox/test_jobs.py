@@ -135,11 +135,12 @@ async def test_running_jobs_are_limited(open_sandbox):
 async def test_process_in_a_session_of_its_own_is_gone_when_run_returns(
     open_sandbox, monkeypatch, has_pidfds
 ):
-    if not has_pidfds:
-        monkeypatch.delattr("os.pidfd_open", raising=False)
     sleeper = Sleeper()
     async with open_sandbox() as sandbox:
-        assert (await sandbox.run(f"setsid {sleeper} & echo started")).ok
+        with monkeypatch.context() as during_the_command:  # asyncio itself needs them later
+            if not has_pidfds:
+                during_the_command.delattr("os.pidfd_open", raising=False)
+            assert (await sandbox.run(f"setsid {sleeper} & echo started")).ok
         assert sleeper.processes() == []
 
 
