@@ -13,7 +13,7 @@ COMMANDS = 10
 GIGABYTE = 10**9
 
 
-def bare_bwrap(folder):
+def bare_bwrap(folder, read_only):
     """The shortest command line that confines as the sandbox does, without /etc, /tmp or a home."""
     argv = [shutil.which("bwrap"), "--unshare-all", "--die-with-parent", "--new-session"]
     argv += ["--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev", "--ro-bind", "/usr", "/usr"]
@@ -22,7 +22,10 @@ def bare_bwrap(folder):
             argv += ["--symlink", path.readlink(), path]
         elif path.exists():
             argv += ["--ro-bind", path, path]
-    return [*argv, "--bind", folder, folder, "--chdir", folder, "/bin/bash", "-c", "echo done"]
+    argv += ["--bind", folder, folder]
+    for path in read_only:
+        argv += ["--ro-bind", folder / path, folder / path]
+    return [*argv, "--chdir", folder, "/bin/bash", "-c", "echo done"]
 
 
 def kilobytes(name):
@@ -30,8 +33,8 @@ def kilobytes(name):
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
 
 
-async def cost(sandbox, root, what):
-    argv = bare_bwrap(root)
+async def cost(sandbox, root, what, read_only=(), at_most=1.5):
+    argv = bare_bwrap(root, read_only)
 
     async def ours(_):
         assert (await sandbox.run("echo done")).stdout == "done\n"
@@ -42,7 +45,7 @@ async def cost(sandbox, root, what):
     times = await race({"onhand": repeat(ours, COMMANDS), "bare": repeat(bare, COMMANDS)}, 31)
     detail = " against ".join(duration(times[name] / COMMANDS) for name in ("onhand", "bare"))
     ratio = times["onhand"] / times["bare"]
-    return Figure(f"{what}, against bare bwrap", ratio, "times the cost", detail, at_most=1.5)
+    return Figure(what, ratio, "times the cost", detail, at_most=at_most)
 
 
 async def flood(sandbox):
@@ -65,6 +68,9 @@ async def measure(folder):
         sandbox = await ctx.require(Sandbox)
         assert sandbox.confined
         yield await flood(sandbox)
-        yield await cost(sandbox, root, "A sandboxed command")
+        yield await cost(sandbox, root, "A sandboxed command, against bare bwrap")
         subprocess.run(["git", "init", "--quiet", root], check=True)
-        yield await cost(sandbox, root, "A sandboxed command in a git repository")
+        in_git = "A sandboxed command in a git repository, against bare bwrap that"
+        controls = ".git/hooks", ".git/config"
+        yield await cost(sandbox, root, f"{in_git} protects hooks and config", controls)
+        yield await cost(sandbox, root, f"{in_git} protects nothing of git", at_most=None)

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import sys
 import threading
 from collections import Counter
@@ -21,6 +22,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.load]
 
 AT_ONCE = 50
 COMMAND_EVERY = 1000
+SLEEP = ["sleep", f"600.{os.getpid()}"]
 
 
 class Held:
@@ -74,7 +76,7 @@ async def needs_broken(broken: Inject[Broken]): ...
 
 @tool(timeout=0.05)
 async def command(sandbox: Sandbox):
-    await sandbox.run("sleep 600 & wait")
+    await sandbox.run(f"{' '.join(SLEEP)} & wait")
 
 
 @agent
@@ -126,7 +128,7 @@ def resources():
         "tasks": len(anyio.get_running_tasks()),
         "threads": set(threading.enumerate()),
         "files": process.num_fds(),
-        "processes": set(process.children(recursive=True)),
+        "processes": set(process.children()),
     }
 
 
@@ -148,7 +150,8 @@ async def test_memory_stays_flat_and_nothing_leaks(onhand_builder, tmp_path, siz
             await until(lambda: not runtime._host.contexts)
             gc.collect()
             memory.append((sys.getallocatedblocks(), psutil.Process().memory_info().rss))
-        assert (Held.open, psutil.Process().children(recursive=True)) == (0, [*before["processes"]])
+        assert Held.open == 0
+        assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == SLEEP]
     after = resources()
     print("blocks and bytes after each quarter:", memory)
 

@@ -1,7 +1,6 @@
 """Reads settings from code, the environment and a file, in that order of precedence."""
 
 import os
-import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +8,14 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from onhand._kernel.errors import DefinitionError, Misconfigured, Unavailable, did_you_mean, nearest
+from onhand._kernel.errors import (
+    DefinitionError,
+    Misconfigured,
+    OnhandError,
+    Unavailable,
+    did_you_mean,
+    nearest,
+)
 from onhand._kernel.settings import CoreSettings, Settings
 
 S = TypeVar("S", bound=Settings)
@@ -94,8 +100,7 @@ class Configuration:
         overrides = merge(self._from_environment(cls), _section(self._from_code, cls))
         values = merge(from_file, overrides)
         try:
-            needs_checking = values or not _defaults_suffice(cls)
-            settings = cls.model_validate(values) if needs_checking else cls.model_construct()
+            settings = cls.model_validate(values) if values else _from_defaults(cls)
         except ValidationError as error:
             raise _explain(cls, error, configured=bool(values)) from None
         if self.file:
@@ -135,6 +140,8 @@ def merge(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read_file(path: Path) -> dict[str, Any]:
+    import tomllib  # most programs name no file
+
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_BYTES + 1)
@@ -170,12 +177,28 @@ def _section(source: Mapping[str, Any], cls: type[Settings]) -> Mapping[str, Any
     return section
 
 
-def _defaults_suffice(cls: type[Settings]) -> bool:
-    """Then no validator need be built, which is most of what an unused plugin would cost."""
-    checks_defaults = cls.model_config.get("validate_default")
-    if checks_defaults or cls.__pydantic_decorators__.model_validators:
-        return False
-    return not any(f.is_required() or f.validate_default for f in cls.model_fields.values())
+def _from_defaults(cls: type[S]) -> S:
+    """An empty section. Building its validator would be most of what an unused plugin costs."""
+    fields = cls.model_fields
+    if (
+        cls.__pydantic_decorators__.model_validators
+        or cls.model_config.get("validate_default")
+        or any(field.validate_default for field in fields.values())
+    ):
+        return cls.model_validate({})
+    for name, field in fields.items():
+        if field.is_required():
+            raise _not_set(cls, [name], Unavailable)
+    return cls.model_construct()
+
+
+def _not_set(cls: type[Settings], place: list[str], error: type[OnhandError]) -> OnhandError:
+    variable = (_env_prefix(cls) + "__".join(place)).upper()
+    return error(f"{_dotted(cls, place)} is not set", fix=f"set {variable}")
+
+
+def _dotted(cls: type[Settings], place: list[str]) -> str:
+    return ".".join(filter(None, [cls.__section__, *place]))
 
 
 def _env_prefix(cls: type[Settings]) -> str:
@@ -186,12 +209,11 @@ def _explain(cls: type[Settings], error: ValidationError, *, configured: bool) -
     # A misspelt key also leaves the right one missing, and the spelling is the cause.
     problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     place = [str(part) for part in problem["loc"]]
-    name = ".".join(filter(None, [cls.__section__, *place]))
+    name = _dotted(cls, place)
     if problem["type"] == "extra_forbidden":
         return Misconfigured(f"unknown setting {name}{did_you_mean(place[-1], cls.model_fields)}")
     if problem["type"] == "missing":
-        fix = f"set {(_env_prefix(cls) + '__'.join(place)).upper()}"
-        return (Misconfigured if configured else Unavailable)(f"{name} is not set", fix=fix)
+        return _not_set(cls, place, Misconfigured if configured else Unavailable)
     return Misconfigured(f"wrong setting {name}: {problem['msg'].removeprefix('Value error, ')}")
 
 

@@ -14,13 +14,15 @@ MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 MAX_BYTES = 16 * 1024 * 1024
 _MAX_INTEGER_BITS = 14_000  # JSON readers, ours included, stop at 4,300 digits
+_ALWAYS_STORABLE = {str, list, tuple, bool, type(None)}
+_LEAVES = {str, int, float, bool, type(None)}
 _CONTAINERS = (dict, list, tuple, set, frozenset, Mapping)
 
 
 def encode_json(value: object, what: str = "the value", max_bytes: int = MAX_BYTES) -> bytes:
     """`value` as UTF-8 JSON. It may hold JSON's own types, tuples and pydantic models."""
     for part in _parts(value, what, max_bytes, MAX_VALUES):
-        if not isinstance(part, str):
+        if type(part) not in _ALWAYS_STORABLE:
             _check_storable(part, what, max_bytes)
     try:
         encoded = to_json(value, by_alias=True, round_trip=True)
@@ -52,22 +54,27 @@ def check_shape(value: object, what: str, max_bytes: int, max_values: int = MAX_
 
 def _parts(value: object, what: str, max_bytes: int, max_values: int) -> Iterator[object]:
     """Walks level by level, counting before it copies, so cycles and bombs stop early."""
-    level = [value]
+    level: list[Any] = [value]
     count = size = 0
     for _ in range(MAX_DEPTH + 1):
         below: list[object] = []
         for part in level:
-            if isinstance(part, str | bytes):
-                size += len(part)
-            elif isinstance(part, _CONTAINERS):
+            kind = type(part)  # compared first, as `isinstance` is slow for `Mapping`
+            if (
+                kind is list
+                or kind is dict
+                or (kind not in _LEAVES and isinstance(part, _CONTAINERS))
+            ):
                 count += len(part)
                 if count > max_values:
                     raise LimitExceeded(f"{what} has more than the limit of {max_values:,} values")
                 below += part
-                if isinstance(part, dict | Mapping):
+                if kind is dict or (kind is not list and isinstance(part, Mapping)):
                     below += part.values()
+            elif isinstance(part, (str, bytes)):
+                size += len(part)
             yield part
-        if size > max_bytes:
+        if size + count > max_bytes:  # each value takes a byte at least
             raise _too_large(what, max_bytes)
         if not below:
             return
@@ -82,7 +89,7 @@ def _check_storable(part: object, what: str, max_bytes: int) -> None:
         _check_number(part, what)
     elif isinstance(part, BaseModel):
         _check_model(part, what, max_bytes)
-    elif not (part is None or isinstance(part, list | tuple)):
+    elif not isinstance(part, str | list | tuple):
         raise InvalidInput(
             f"{what} holds a {type(part).__name__}, which JSON can't give back",
             fix="convert it, or put it in a pydantic model",

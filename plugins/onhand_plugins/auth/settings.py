@@ -1,9 +1,8 @@
 """The `auth` section of the settings."""
 
-from typing import Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 
 from onhand import Settings
 
@@ -63,8 +62,7 @@ class AuthSettings(Settings, section="auth"):
     def _one_or_several(cls, value: tuple[str, ...] | str) -> tuple[str, ...]:
         return (value,) if isinstance(value, str) else value
 
-    @model_validator(mode="after")
-    def _check_together(self) -> Self:
+    def model_post_init(self, _context: object) -> None:
         if self.jwt_secret is not None and self.jwks_url is not None:
             raise ValueError("set jwt_secret or jwks_url, not both")
         if self.jwt_secret is not None:
@@ -73,7 +71,6 @@ class AuthSettings(Settings, section="auth"):
             self._check_jwks(self.jwks_url)
         elif self.issuer or self.audience or self.algorithms:
             raise ValueError("issuer, audience and algorithms need a jwt_secret or a jwks_url")
-        return self
 
     def _check_secret(self, secret: SecretStr) -> None:
         for algorithm in self.allowed_algorithms:

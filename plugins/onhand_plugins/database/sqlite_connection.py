@@ -14,7 +14,7 @@ from typing import Any
 
 from onhand import Conflict, OnhandError, StorageError
 from onhand.capabilities import Connection
-from onhand_plugins.database.statements import expand
+from onhand_plugins.database.statements import clock_as_parameters, expand
 
 _MACROS = {
     "text": "TEXT",
@@ -23,7 +23,6 @@ _MACROS = {
     "real": "REAL",
     "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
     "clustered": "WITHOUT ROWID",
-    "now": "onhand_now()",
     "for_update": "",
     "skip_locked": "",
 }
@@ -41,8 +40,18 @@ _TROUBLES = {
 
 
 @lru_cache(maxsize=1024)
-def _translate(sql: str) -> str:
-    return expand(sql, _MACROS)
+def _translate(sql: str) -> tuple[str, tuple[int, ...]]:
+    # SQLite's own clock has only milliseconds, and a function of ours would wait for the GIL.
+    return clock_as_parameters(expand(sql, _MACROS))
+
+
+def _with_time(parameters: Sequence[object], places: tuple[int, ...]) -> Sequence[object]:
+    if not places:
+        return parameters
+    now, values = time.time(), list(parameters)
+    for place in places:
+        values.insert(place, now)
+    return values
 
 
 class SqliteConnection(Connection):
@@ -60,8 +69,6 @@ class SqliteConnection(Connection):
             cached_statements=512,
         )
         try:
-            # "Deterministic" has it read once for each statement, so that indexes can serve.
-            self.raw.create_function("onhand_now", 0, time.time, deterministic=True)
             if read_only:
                 self.raw.execute("PRAGMA query_only = ON")
             else:
@@ -74,18 +81,19 @@ class SqliteConnection(Connection):
             raise
 
     def execute(self, sql: str, *parameters: object) -> int:
-        return self.raw.execute(_translate(sql), parameters).rowcount
+        return self._run(sql, parameters).rowcount
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        self.raw.executemany(_translate(sql), rows)
+        statement, places = _translate(sql)
+        self.raw.executemany(statement, (_with_time(row, places) for row in rows))
 
     def all(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
-        return self.raw.execute(_translate(sql), parameters).fetchall()
+        return self._run(sql, parameters).fetchall()
 
     def for_each(
         self, visit: Callable[[tuple[Any, ...]], object], sql: str, *parameters: object
     ) -> None:
-        with closing(self.raw.execute(_translate(sql), parameters)) as rows:
+        with closing(self._run(sql, parameters)) as rows:
             for row in rows:
                 visit(row)
 
@@ -94,6 +102,10 @@ class SqliteConnection(Connection):
 
     def notify(self, channel: str) -> None:
         self.channels.add(channel)
+
+    def _run(self, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:
+        statement, places = _translate(sql)
+        return self.raw.execute(statement, _with_time(parameters, places))
 
     def _switch_to_wal(self, timeout: float) -> None:
         """Of processes that open a new file together, SQLite refuses some without waiting."""

@@ -15,6 +15,7 @@ T = TypeVar("T")
 _VERBATIM = r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/"""
 _MACRO = re.compile(_VERBATIM + r"|\{(\w+)\}", re.DOTALL)
 _PARAMETER = re.compile(_VERBATIM + r"|(\?)", re.DOTALL)
+_PARAMETER_OR_CLOCK = re.compile(_VERBATIM + r"|(\?|\{now\})", re.DOTALL)
 _TRANSACTION_CONTROL = re.compile(
     r"(\s|;|--[^\n]*\n|/\*.*?\*/)*+(begin|start|commit|end|rollback|abort|savepoint|release)\b",
     re.IGNORECASE | re.DOTALL,
@@ -34,6 +35,13 @@ def number_parameters(sql: str) -> str:
     """`sql` with `$1`, `$2` and so on for its question marks."""
     numbers = count(1)
     return _PARAMETER.sub(lambda match: f"${next(numbers)}" if match[1] else match[0], sql)
+
+
+def clock_as_parameters(sql: str) -> tuple[str, tuple[int, ...]]:
+    """`sql` with `?` for each `{now}`, and where those stand among all of its parameters."""
+    marks = [match[1] for match in _PARAMETER_OR_CLOCK.finditer(sql) if match[1]]
+    places = tuple(place for place, mark in enumerate(marks) if mark != "?")
+    return _PARAMETER_OR_CLOCK.sub(lambda match: "?" if match[1] else match[0], sql), places
 
 
 def refuse_nesting() -> None:
