@@ -1,7 +1,7 @@
 """Values as JSON, refusing whatever would not come back as it went in."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -14,16 +14,13 @@ MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 MAX_BYTES = 16 * 1024 * 1024
 _MAX_INTEGER_BITS = 14_000  # JSON readers, ours included, stop at 4,300 digits
-_ALWAYS_STORABLE = {str, list, tuple, bool, type(None)}
-_LEAVES = {str, int, float, bool, type(None)}
+_LEAVES = {int, float, bool, type(None)}
 _CONTAINERS = (dict, list, tuple, set, frozenset, Mapping)
 
 
 def encode_json(value: object, what: str = "the value", max_bytes: int = MAX_BYTES) -> bytes:
     """`value` as UTF-8 JSON. It may hold JSON's own types, tuples and pydantic models."""
-    for part in _parts(value, what, max_bytes, MAX_VALUES):
-        if type(part) not in _ALWAYS_STORABLE:
-            _check_storable(part, what, max_bytes)
+    _walk(value, what, max_bytes, MAX_VALUES, _check_storable)
     try:
         encoded = to_json(value, by_alias=True, round_trip=True)
     except (PydanticSerializationError, UnicodeError) as error:
@@ -48,32 +45,38 @@ def decode_json(data: bytes | str, as_type: Any = None, what: str = "the stored 
 
 def check_shape(value: object, what: str, max_bytes: int, max_values: int = MAX_VALUES) -> None:
     """Refuses a value that is nested too deeply, has too many parts or holds too much text."""
-    for _ in _parts(value, what, max_bytes, max_values):
-        pass
+    _walk(value, what, max_bytes, max_values, None)
 
 
-def _parts(value: object, what: str, max_bytes: int, max_values: int) -> Iterator[object]:
-    """Walks level by level, counting before it copies, so cycles and bombs stop early."""
+def _walk(
+    value: object,
+    what: str,
+    max_bytes: int,
+    max_values: int,
+    check: Callable[[Any, str], None] | None,
+) -> None:
+    """Goes level by level, counting before it copies, so that cycles and bombs stop early.
+
+    `check` is given every part but strings and lists. Types are compared before `isinstance` is
+    asked, since that is slow for `Mapping`.
+    """
     level: list[Any] = [value]
     count = size = 0
     for _ in range(MAX_DEPTH + 1):
         below: list[object] = []
         for part in level:
-            kind = type(part)  # compared first, as `isinstance` is slow for `Mapping`
-            if (
-                kind is list
-                or kind is dict
-                or (kind not in _LEAVES and isinstance(part, _CONTAINERS))
-            ):
+            kind = type(part)
+            if kind is str or kind is bytes:
+                size += len(part)
+            elif kind not in _LEAVES and isinstance(part, _CONTAINERS):
                 count += len(part)
                 if count > max_values:
                     raise LimitExceeded(f"{what} has more than the limit of {max_values:,} values")
                 below += part
                 if kind is dict or (kind is not list and isinstance(part, Mapping)):
                     below += part.values()
-            elif isinstance(part, (str, bytes)):
-                size += len(part)
-            yield part
+            if check and kind is not str and kind is not list:
+                check(part, what)
         if size + count > max_bytes:  # each value takes a byte at least
             raise _too_large(what, max_bytes)
         if not below:
@@ -82,40 +85,35 @@ def _parts(value: object, what: str, max_bytes: int, max_values: int) -> Iterato
     raise LimitExceeded(f"{what} is nested deeper than the limit of {MAX_DEPTH} levels")
 
 
-def _check_storable(part: object, what: str, max_bytes: int) -> None:
+def _check_storable(part: object, what: str) -> None:
     if isinstance(part, dict):
-        _check_keys(part, what)
-    elif isinstance(part, int | float):
-        _check_number(part, what)
+        for key in part:
+            if not isinstance(key, str):
+                kind = type(key).__name__
+                raise InvalidInput(f"{what} has a key of type {kind}; JSON's are strings")
+    elif isinstance(part, (int, float)):
+        _check_faithful(part, what)
+    elif part is None or isinstance(part, (str, list, tuple)):
+        pass
     elif isinstance(part, BaseModel):
-        _check_model(part, what, max_bytes)
-    elif not isinstance(part, str | list | tuple):
+        _walk(part.model_dump(), what, MAX_BYTES, MAX_VALUES, _check_faithful)
+    else:
         raise InvalidInput(
             f"{what} holds a {type(part).__name__}, which JSON can't give back",
             fix="convert it, or put it in a pydantic model",
         )
 
 
-def _check_keys(keys: Iterable[object], what: str) -> None:
-    for key in keys:
-        if not isinstance(key, str):
-            raise InvalidInput(f"{what} has a key of type {type(key).__name__}; JSON's are strings")
-
-
-def _check_number(number: float, what: str) -> None:
-    if isinstance(number, int):
-        if number.bit_length() > _MAX_INTEGER_BITS:
+def _check_faithful(part: object, what: str) -> None:
+    """Refuses what pydantic would write without complaint, but not as it is."""
+    if isinstance(part, int):
+        if part.bit_length() > _MAX_INTEGER_BITS:
             raise LimitExceeded(f"{what} holds an integer of more than {_MAX_INTEGER_BITS:,} bits")
-    elif not math.isfinite(number):
-        raise InvalidInput(f"{what} holds {number} (NaN or infinity), which JSON can't express")
-
-
-def _check_model(model: BaseModel, what: str, max_bytes: int) -> None:
-    for part in _parts(model.model_dump(), what, max_bytes, MAX_VALUES):
-        if isinstance(part, int | float):
-            _check_number(part, what)
-        elif isinstance(part, SecretStr | SecretBytes | Secret):
-            raise InvalidInput(f"{what} holds a secret, which would be stored as asterisks")
+    elif isinstance(part, float):
+        if not math.isfinite(part):
+            raise InvalidInput(f"{what} holds {part} (NaN or infinity), which JSON can't express")
+    elif isinstance(part, SecretStr | SecretBytes | Secret):
+        raise InvalidInput(f"{what} holds a secret, which would be stored as asterisks")
 
 
 def _too_large(what: str, max_bytes: int) -> LimitExceeded:

@@ -19,7 +19,7 @@ from onhand_plugins.database.watchers import Watchers
 T = TypeVar("T")
 
 MAX_GROUP = 256  # so that a flood of writes can't keep other processes out for long
-ANSWERS_AT_ONCE = 8  # so that the tasks of a group don't all run before the loop's other work
+ANSWERS_AT_ONCE = 16  # so that the tasks of a group don't all run before the loop's other work
 
 
 class _Write:
@@ -83,7 +83,7 @@ class Writer:
             taken.append(self._waiting.get())
         if group := [write for write in taken if write is not None]:
             self._commit(group)
-            self._hand_over(group)
+            self._loop.call_soon(self._answer, group)
         return taken[-1] is not None
 
     def _commit(self, group: list[_Write]) -> None:
@@ -121,24 +121,10 @@ class Writer:
         if not write.quick:
             raw.execute("RELEASE one_write")
 
-    def _hand_over(self, group: list[_Write]) -> None:
-        if len(group) <= ANSWERS_AT_ONCE:
-            self._loop.call_soon(self._answer, group)
-            return
-        answered = threading.Event()
-
-        def answer_from(start: int) -> None:
-            if start < len(group):
-                self._answer(group[start : start + ANSWERS_AT_ONCE])
-                self._loop.call_soon(answer_from, start + ANSWERS_AT_ONCE)
-            else:
-                answered.set()
-
-        self._loop.call_soon(answer_from, 0)
-        answered.wait(0.05)  # going on at once would split these tasks' next writes over more syncs
-
     def _answer(self, group: list[_Write]) -> None:
-        for write in group:
+        for write in group[:ANSWERS_AT_ONCE]:
             write.answered.set()
             if write.error is None and write.channels:
                 self._watchers.wake(write.channels)
+        if rest := group[ANSWERS_AT_ONCE:]:
+            self._loop.call_soon(self._answer, rest)
