@@ -1,19 +1,24 @@
 """One section's values from `ONHAND_*` variables, read by pydantic-settings."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, get_origin
 
 from pydantic.fields import FieldInfo
 from pydantic_settings import EnvSettingsSource, SettingsError
 
+from onhand._kernel.annotations import union_members, unwrap
 from onhand._kernel.errors import Misconfigured
+
+_LISTS = (list, tuple, set, frozenset, Sequence)
 
 
 class _Source(EnvSettingsSource):
-    def decode_complex_value(self, field_name: str, field: FieldInfo, value: Any) -> Any:
+    def decode_complex_value(self, field_name: str, field: FieldInfo | None, value: Any) -> Any:
         """A list is JSON or, as people write it in a shell, separated by commas."""
-        if value.lstrip().startswith(("[", "{")):
+        members = union_members(unwrap(field and field.annotation)[0])
+        is_list = any((get_origin(member) or member) in _LISTS for member in members)
+        if not is_list or value.lstrip().startswith("["):
             return json.loads(value)
         return [item.strip() for item in value.split(",") if item.strip()]
 
