@@ -1,5 +1,7 @@
 """onhand in one file. It needs no key and no server. Run it twice: it remembers."""
 
+from abc import abstractmethod
+
 import anyio
 
 from onhand import Capability, ContextBuilder, ToolCall, Toolset, tool
@@ -9,8 +11,8 @@ from onhand.capabilities import Email, KeyValue
 class Translator(Capability, name="translator"):
     """A capability that no installed plugin provides."""
 
-    async def translate(self, text: str) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    async def translate(self, text: str) -> str: ...
 
 
 @tool

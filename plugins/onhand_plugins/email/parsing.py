@@ -74,7 +74,8 @@ def read_content(raw: bytes) -> dict[str, Any]:
     if raw.count(b"\n--") > MAX_BOUNDARIES:
         return {}
     try:
-        for part in _leaves(BytesParser(MIMEPart, policy=_Bounded()).parsebytes(raw)):
+        message: Any = BytesParser(policy=_Bounded()).parsebytes(raw)
+        for part in _leaves(message):
             field = {"text/plain": "text", "text/html": "html"}.get(part.get_content_type())
             is_body = field and field not in content and not part.is_attachment()
             if field and is_body and (text := _text(part)) is not None:
