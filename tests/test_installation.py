@@ -58,7 +58,7 @@ def test_wheel_git_url_and_outside_plugin(tmp_path, monkeypatch, weather_service
     run(pip, "wheel", "--no-deps", str(ROOT))
     for earlier, source in enumerate([next(tmp_path.glob("*.whl")), f"git+{ROOT.as_uri()}"]):
         run(pip, "uninstall", "--yes", "onhand")
-        run(pip, "install", str(source))
+        run(pip, "install", "--no-compile", str(source))
         assert run(python, "quickstart.py").endswith(f"Notes from earlier runs: {earlier}\n")
         assert status()["kv"]["provider"] == "database"
         [site_packages] = tmp_path.glob("venv/lib/*/site-packages")

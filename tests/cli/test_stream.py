@@ -27,7 +27,7 @@ def test_json_lines_are_read_as_editors_save_them_and_a_bad_one_aborts(stream):
     saved = b'\xef\xbb\xbf{"a": 1}\r\n\r\n"gr\xc3\xbcn"'
     assert stream("write", id, "--keep-open", input=saved, text=False).returncode == 0
     assert "line 2 of the input is not JSON" in stream("write", id, input="\nplain\n").stderr
-    done = stream("read", id, encoding="utf-8")
+    done = stream("read", id)
     assert (done.stdout, done.returncode) == ('{"a":1}\n"grün"\n', 1)
     assert "is incomplete" in done.stderr
     [listed] = json.loads(stream("list", "logs", "--metadata", '{"job": 1}', "--json").stdout)

@@ -1,12 +1,15 @@
 """`--full` runs load tests at full size; `--no-skips` fails a test that lacks a program."""
 
 import shutil
+from itertools import filterfalse
 
 import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="run load tests at full size")
+    parser.addoption(
+        "--full", action="store_true", help="run load tests at full size, and every server on trio"
+    )
     parser.addoption("--no-skips", action="store_true", help="treat a skip as a failure")
 
 
@@ -15,6 +18,18 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if item.get_closest_marker("load"):
                 item.add_marker(pytest.mark.timeout(1800))
+    else:
+        config.hook.pytest_deselected(items=list(filter(_repeats_a_server_on_trio, items)))
+        items[:] = filterfalse(_repeats_a_server_on_trio, items)
+
+
+def _repeats_a_server_on_trio(item):
+    """Only the engines' own tests need that. The other services use them all in the same way."""
+    values = [
+        v for v in getattr(getattr(item, "callspec", None), "params", {}).values() if type(v) is str
+    ]
+    is_engine = item.path.parent.name in ("database", "kv", "redis")
+    return "trio" in values and ("postgresql" in values or "redis" in values) and not is_engine
 
 
 @pytest.hookimpl(wrapper=True)
