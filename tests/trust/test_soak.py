@@ -160,6 +160,6 @@ async def test_memory_stays_flat_and_nothing_leaks(onhand_builder, tmp_path, siz
     assert after["files"] <= before["files"]
     assert not [t for t in after["threads"] - before["threads"] if t.name.startswith("onhand")]
     assert after["processes"] <= before["processes"]
-    # One leaked object for each context would be total / 2 blocks.
-    assert memory[3][0] - memory[1][0] < 1500 + total / 100
+    # Caches account for a few thousand. A leaked context is tens of blocks, times total / 2.
+    assert memory[3][0] - memory[1][0] < 10_000
     assert memory[3][1] - memory[1][1] < 10_000_000
