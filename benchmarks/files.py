@@ -79,7 +79,7 @@ async def reading(call, where, first):
     with memory_added() as added:
         lines = (await call("read_file", file_path="huge", offset=first, limit=100)).splitlines()
     assert [int(line.split()[1]) for line in lines[:100]] == list(range(first, first + 100))
-    what = f"reading the {where} 100 lines of a 1 GB file"
+    what = f"Reading the {where} 100 lines of a 1 GB file"
     return Figure(what, added[0], "MB more memory", "peak resident size", at_most=50)
 
 

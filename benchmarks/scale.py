@@ -45,7 +45,7 @@ def install_plugins(folder, count):
 async def plugins(folder, count):
     path, sys.path = sys.path, [str(folder / f"site{count}")]  # no other distribution is scanned
     try:
-        async with ContextBuilder(groups=["scale"]).build() as runtime:
+        async with ContextBuilder({"data_dir": folder}, groups=["scale"]).build() as runtime:
             assert len(runtime.tools) == count
             yield
     finally:
