@@ -73,7 +73,7 @@ def _walk(
                 if count > max_values:
                     raise LimitExceeded(f"{what} has more than the limit of {max_values:,} values")
                 below += part
-                if kind is dict or (kind is not list and isinstance(part, Mapping)):
+                if kind is not list and isinstance(part, (dict, Mapping)):
                     below += part.values()
             if check and kind is not str and kind is not list:
                 check(part, what)

@@ -50,8 +50,6 @@ async def _converse(settings: EmailSettings, envelope: Envelope) -> Outcome:
     client = aiosmtplib.SMTP(
         hostname=server.host,
         port=server.port,
-        username=server.user or None,
-        password=server.password.get_secret_value() or None,
         use_tls=server.scheme == "smtps",
         start_tls=server.scheme == "smtp",  # required, so that nobody in between can strip it
         timeout=settings.timeout,
@@ -60,6 +58,8 @@ async def _converse(settings: EmailSettings, envelope: Envelope) -> Outcome:
     if_cut_off: EmailStatus = "failed"
     try:
         await client.connect(tls_context=ssl.create_default_context(cafile=settings.ca_file))
+        if server.user:
+            await client.login(server.user, server.password.get_secret_value())
         await client.mail(envelope.sender)
         for recipient in envelope.recipients:
             try:
@@ -72,11 +72,13 @@ async def _converse(settings: EmailSettings, envelope: Envelope) -> Outcome:
         if_cut_off = "unknown"
         await client.data(envelope.raw)
         with suppress(aiosmtplib.SMTPException, OSError):
-            await client.quit()
+            await client.execute_command(b"QUIT")
     except aiosmtplib.SMTPResponseException as answer:
         return Outcome("failed", refused, f"the server said {answer.code} {answer.message}")
     except (aiosmtplib.SMTPException, OSError) as error:
         return Outcome(if_cut_off, refused, summarize(error))
     finally:
-        client.close()
+        if client.transport is not None:
+            client.transport.abort()  # an orderly end of TLS would outlast this loop
+        await asyncio.sleep(0)
     return Outcome("partial" if refused else "sent", refused)
