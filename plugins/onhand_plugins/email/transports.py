@@ -5,7 +5,7 @@ import ssl
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from onhand.capabilities import EmailStatus
 from onhand.toolkit import summarize
@@ -78,7 +78,7 @@ async def _converse(settings: EmailSettings, envelope: Envelope) -> Outcome:
     except (aiosmtplib.SMTPException, OSError) as error:
         return Outcome(if_cut_off, refused, summarize(error))
     finally:
-        if client.transport is not None:
-            client.transport.abort()  # an orderly end of TLS would outlast this loop
+        if transport := cast(asyncio.Transport | None, client.transport):
+            transport.abort()  # an orderly end of TLS would outlast this loop
         await asyncio.sleep(0)
     return Outcome("partial" if refused else "sent", refused)
