@@ -47,7 +47,7 @@ async def mail_note(to: str, text: str, email: Email) -> None:
 
 async def main() -> None:
     tools = Toolset([save_note, list_notes, mail_note])
-    builder = ContextBuilder({"project": "quickstart"}, only=["database", "kv", "email"])
+    builder = ContextBuilder({"project": "quickstart"})
     async with builder.build() as runtime, runtime.context() as ctx:
         print(runtime.report())
 
