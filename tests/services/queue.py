@@ -1,4 +1,4 @@
-from onhand.capabilities import NewMessage, Queue
+from onhand.capabilities import Queue, QueueDraft
 from onhand.toolkit import every_item
 
 
@@ -6,8 +6,8 @@ async def write(ctx, n):
     queue = await ctx.require(Queue)
     await queue.subscribe("items", "reader")
     batch = [
-        NewMessage({"n": n, "text": "grün"}, idempotency_key=str(n), partition_key=str(n)),
-        NewMessage(b"\0%d" % n, metadata={"n": n}, partition_key=str(n)),
+        QueueDraft({"n": n, "text": "grün"}, idempotency_key=str(n), partition_key=str(n)),
+        QueueDraft(b"\0%d" % n, metadata={"n": n}, partition_key=str(n)),
     ]
     await queue.publish_many("items", batch)
 

@@ -2,7 +2,7 @@ import pytest
 
 BACKEND = """
 import pytest
-from onhand.capabilities import Database, Encoded
+from onhand.capabilities import Database, EncodedValue
 from onhand.testing.conformance import KeyValueConformance
 from onhand_plugins.kv.store import SCHEMA, DatabaseKeyValue
 

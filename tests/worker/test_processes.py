@@ -5,7 +5,7 @@ import signal
 import anyio
 import pytest
 
-from onhand.capabilities import NewMessage, Queue, QueueStats
+from onhand.capabilities import Queue, QueueDraft, QueueStats
 from tests.support.cli import onhand
 from tests.support.workers import WorkerProcesses, until
 
@@ -36,7 +36,7 @@ class TestKilled:
         await queue.create_queue("jobs", visibility=size(1, 2), max_attempts=50, backoff=0)
         keys = [*(f"p{n}" for n in range(19)), None]
         for start in range(0, count, 200):
-            batch = [NewMessage(n, partition_key=keys[n % 20]) for n in range(start, start + 200)]
+            batch = [QueueDraft(n, partition_key=keys[n % 20]) for n in range(start, start + 200)]
             await queue.publish_many("jobs", batch)
         # Another tenant's, since a few attempts suit them and not what random kills may hit.
         poisoned = queue.for_tenant("poisoned")

@@ -28,14 +28,14 @@ _DOMAIN = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)*")
 _CONTENT_TYPE = re.compile(r"(?!multipart/)[\w.+-]+/[\w.+-]+", re.ASCII | re.IGNORECASE)
 
 
-class Mailbox(NamedTuple):
+class EmailMailbox(NamedTuple):
     """One sender or recipient. The address is ASCII, and its domain is in lower case."""
 
     name: str
     address: str
 
     @staticmethod
-    def parse(text: str) -> "Mailbox":
+    def parse(text: str) -> "EmailMailbox":
         """The mailbox in `a@example.com` or `Name <a@example.com>`."""
         named = _NAMED.fullmatch(check_header(text, "an address", 512))
         name = re.sub(r"\\(.)", r"\1", named["quoted"] or "") or named["name"] if named else ""
@@ -46,7 +46,7 @@ class Mailbox(NamedTuple):
             domain = ""
         if not (_LOCAL_PART.fullmatch(local) and _DOMAIN.fullmatch(domain)):
             raise InvalidInput(f"{text!r} is not one email address", fix="give several as a list")
-        return Mailbox(name or "", f"{local}@{domain}")
+        return EmailMailbox(name or "", f"{local}@{domain}")
 
     def __str__(self) -> str:
         quoted = re.sub(r'(["\\])', r"\\\1", self.name)
@@ -143,7 +143,7 @@ class EmailDraft:
     ) -> None:
         self.to, self.cc, self.bcc, self.reply_to = map(_mailboxes, (to, cc, bcc, reply_to))
         self.recipients = list(dict.fromkeys(box.address for box in self.to + self.cc + self.bcc))
-        self.sender = None if sender is None else Mailbox.parse(sender)
+        self.sender = None if sender is None else EmailMailbox.parse(sender)
         self.subject = check_header(subject, "the subject", MAX_SUBJECT_BYTES)
         self.text, self.html = text, html
         self.references = references
@@ -167,10 +167,10 @@ def check_header(text: str, what: str, max_bytes: int) -> str:
     return text
 
 
-def _mailboxes(texts: str | Sequence[str]) -> list[Mailbox]:
+def _mailboxes(texts: str | Sequence[str]) -> list[EmailMailbox]:
     texts = [texts] if isinstance(texts, str) else texts
     _check_count(texts, MAX_RECIPIENTS, "recipients")
-    return [Mailbox.parse(text) for text in texts]
+    return [EmailMailbox.parse(text) for text in texts]
 
 
 def _check_count(items: Sequence[object], limit: int, what: str) -> None:

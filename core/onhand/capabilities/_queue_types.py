@@ -36,7 +36,7 @@ MAX_TEXT_BYTES = 4096
 MAX_PRIORITY = 1_000_000
 MAX_ATTEMPTS = 1000
 
-MessageState: TypeAlias = Literal["ready", "leased", "delayed", "blocked", "dead"]
+QueueMessageState: TypeAlias = Literal["ready", "leased", "delayed", "blocked", "dead"]
 Outcome: TypeAlias = Literal["nack", "reject", "release"]
 
 
@@ -44,8 +44,8 @@ class LeaseLapsed(Conflict):
     """A delivery's time ran out, or it was answered already. Another may have the message now."""
 
 
-class MessageOptions(TypedDict, total=False):
-    """What `publish` takes beside the payload. `NewMessage` describes each."""
+class QueueMessageOptions(TypedDict, total=False):
+    """What `publish` takes beside the payload. `QueueDraft` describes each."""
 
     metadata: Mapping[str, Any] | None
     delay: Duration
@@ -56,7 +56,7 @@ class MessageOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class NewMessage:
+class QueueDraft:
     """A message to publish, checked and encoded when it is made.
 
     A higher `priority` goes first. `ttl` counts from the end of `delay`. A repeated
@@ -112,7 +112,7 @@ class QueueEntry:
     queue: str
     subscriber: str | None
     tenant: str | None
-    state: MessageState
+    state: QueueMessageState
     payload: Any = field(repr=False)
     metadata: dict[str, Any] = field(repr=False)
     priority: int

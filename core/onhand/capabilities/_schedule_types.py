@@ -8,7 +8,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import Any, Literal, TypeAlias
 
 from onhand import InvalidInput, LimitExceeded
-from onhand.capabilities._queue_types import MAX_ATTEMPTS, NewMessage, whole_number
+from onhand.capabilities._queue_types import MAX_ATTEMPTS, QueueDraft, whole_number
 from onhand.toolkit import (
     Duration,
     check_name,
@@ -142,7 +142,7 @@ class QueueDestination:
 
     def __post_init__(self) -> None:
         check_name(self.queue, "a queue's name")
-        NewMessage(
+        QueueDraft(
             None, metadata=self.metadata, priority=self.priority, partition_key=self.partition_key
         )
         _keep_as_json(self, "payload", self.payload, MAX_PAYLOAD_BYTES)
@@ -187,10 +187,12 @@ class SandboxDestination:
         _check_patience(self)
 
 
-Destination: TypeAlias = QueueDestination | HttpDestination | SandboxDestination
+ScheduleDestination: TypeAlias = QueueDestination | HttpDestination | SandboxDestination
 
 
-def _keep_as_json(destination: Destination, name: str, value: object, max_bytes: int) -> None:
+def _keep_as_json(
+    destination: ScheduleDestination, name: str, value: object, max_bytes: int
+) -> None:
     """Sets a field to what a store would give back, so that equal definitions stay equal."""
     object.__setattr__(destination, name, decode_json(encode_json(value, f"the {name}", max_bytes)))
 
@@ -240,7 +242,7 @@ class Schedule:
 
     name: str
     timetable: Timetable
-    destinations: tuple[Destination, ...]
+    destinations: tuple[ScheduleDestination, ...]
     missed: MissedRuns
     description: str
     paused: bool

@@ -40,7 +40,7 @@ class _Cursor:
         """The stream, and the start and the bytes of the chunk that `offset` lies in."""
         info = await self._wait_for_more()
         if not self._fetched:
-            fetch, until = self._streams.fetch_records, min(self.offset + FETCH_BYTES, info.size)
+            fetch, until = self._streams.read_records, min(self.offset + FETCH_BYTES, info.size)
             self._fetched += await fetch(self._id, self.offset, until, FETCH_RECORDS)
             if not self._fetched:  # the next one is large
                 self._fetched += await fetch(self._id, self.offset, info.size, 1)
@@ -50,7 +50,7 @@ class _Cursor:
         return info, end - record.size, await unpack(record)
 
     async def _wait_for_more(self) -> StreamInfo:
-        info = self._info or await self._streams.fetch_stream(self._id)
+        info = self._info or await self._streams.read_stream(self._id)
         while info and info.size == self.offset and info.state == "open" and self._follow:
             info = await self._streams.wait_for_stream(self._id, self.offset)
         if info is None:

@@ -141,7 +141,7 @@ class TaskAttachment:
     id: int
     task_id: int
     name: str
-    media_type: str
+    content_type: str
     size: int
     author: TaskActor | None
     created_at: datetime

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from onhand import Capability, DefinitionError, Misconfigured
 from onhand.capabilities.health import HealthCheck
 
-__all__ = ["Connection", "Database", "Schema", "Watcher"]
+__all__ = ["Connection", "Database", "DatabaseWatcher", "Schema"]
 
 T = TypeVar("T")
 
@@ -145,7 +145,7 @@ class Schema:
             )
 
 
-class Watcher(ABC):
+class DatabaseWatcher(ABC):
     """Waits for changes on one channel."""
 
     @abstractmethod
@@ -186,7 +186,7 @@ class Database(Capability, HealthCheck, name="database"):
         """
 
     @abstractmethod
-    def watch(self, channel: str) -> AbstractAsyncContextManager[Watcher]:
+    def watch(self, channel: str) -> AbstractAsyncContextManager[DatabaseWatcher]:
         """A watcher of `channel`. Open it before you look, or you may miss a change."""
 
     async def migrate(self, schema: Schema) -> None:

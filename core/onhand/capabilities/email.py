@@ -13,11 +13,11 @@ from onhand.capabilities._email_types import (
     EmailDirection,
     EmailDraft,
     EmailInfo,
+    EmailMailbox,
     EmailMessage,
     EmailNotSent,
     EmailOptions,
     EmailStatus,
-    Mailbox,
 )
 from onhand.capabilities.schedule import WorkerDuty
 from onhand.toolkit import Page, check_limit, check_name, check_text
@@ -29,11 +29,11 @@ __all__ = [
     "EmailDirection",
     "EmailDraft",
     "EmailInfo",
+    "EmailMailbox",
     "EmailMessage",
     "EmailNotSent",
     "EmailOptions",
     "EmailStatus",
-    "Mailbox",
 ]
 
 
@@ -180,4 +180,4 @@ class Email(Capability, TenantScoped, WorkerDuty, name="email"):
 
 
 def _key(address: str) -> str:
-    return Mailbox.parse(address).address.lower()
+    return EmailMailbox.parse(address).address.lower()

@@ -26,12 +26,12 @@ from onhand.toolkit import (
 
 __all__ = [
     "FOREVER",
-    "Encoded",
-    "Entry",
+    "EncodedValue",
+    "KeyEntry",
     "KeyInfo",
+    "KeyRecord",
     "KeyValue",
-    "NamespaceStats",
-    "Record",
+    "KeyValueStats",
 ]
 
 T = TypeVar("T")
@@ -57,14 +57,14 @@ class KeyInfo:
 
 
 @dataclass(frozen=True)
-class Entry(KeyInfo):
+class KeyEntry(KeyInfo):
     """A key with its value."""
 
     value: Any
 
 
 @dataclass(frozen=True)
-class NamespaceStats:
+class KeyValueStats:
     """A namespace's live keys, the bytes of their values, and its default TTL in seconds."""
 
     name: str
@@ -74,17 +74,17 @@ class NamespaceStats:
     default_ttl: float | None = None
 
 
-class Encoded(NamedTuple):
+class EncodedValue(NamedTuple):
     """A value as a backend keeps it: JSON, or the caller's own bytes."""
 
     data: bytes
     is_json: bool
 
 
-class Record(NamedTuple):
+class KeyRecord(NamedTuple):
     """A live key as a backend gives it. Times are seconds since the epoch."""
 
-    value: Encoded
+    value: EncodedValue
     version: int
     updated_at: float
     expires_at: float | None
@@ -110,14 +110,14 @@ class KeyValue(Capability, TenantScoped, name="kv"):
         record = (await self.read_records(_namespace(namespace), [_key(key)])).get(key)
         return default if record is None else _decode(record.value, as_type)
 
-    async def get_entry(self, namespace: str, key: str, *, as_type: Any = None) -> Entry | None:
+    async def get_entry(self, namespace: str, key: str, *, as_type: Any = None) -> KeyEntry | None:
         """The value with its version and times, or `None`."""
         record = (await self.read_records(_namespace(namespace), [_key(key)])).get(key)
         if record is None:
             return None
         value, version, updated_at, expires_at = record
         times = from_timestamp(updated_at), from_timestamp(expires_at)
-        return Entry(key, len(value.data), version, *times, _decode(value, as_type))
+        return KeyEntry(key, len(value.data), version, *times, _decode(value, as_type))
 
     async def get_many(
         self, namespace: str, keys: Collection[str], *, as_type: Any = None
@@ -173,7 +173,7 @@ class KeyValue(Capability, TenantScoped, name="kv"):
         """
         encoded = _encode(value)
 
-        def change(current: Record | None) -> Encoded:
+        def change(current: KeyRecord | None) -> EncodedValue:
             if (current and current.version) != version:
                 raise Conflict(f"the key {key!r} has changed", fix="read it again, and retry")
             return encoded
@@ -203,7 +203,7 @@ class KeyValue(Capability, TenantScoped, name="kv"):
         fallback = _encode(default)  # decoded for each try, so that the function may change it
         results: list[T] = []
 
-        def change(current: Record | None) -> Encoded:
+        def change(current: KeyRecord | None) -> EncodedValue:
             absent = current is None and default is None
             value = None if absent else _decode(current.value if current else fallback, as_type)
             results.append(function(value))
@@ -240,7 +240,7 @@ class KeyValue(Capability, TenantScoped, name="kv"):
         """Removes keys, and gives the number that existed."""
         check_batch(keys, "keys")
         wanted = sorted({_key(key) for key in keys})
-        return await self.delete_records(_namespace(namespace), wanted) if wanted else 0
+        return await self.drop_records(_namespace(namespace), wanted) if wanted else 0
 
     async def list_keys(
         self,
@@ -282,7 +282,7 @@ class KeyValue(Capability, TenantScoped, name="kv"):
         after = check_text(cursor or "", "a cursor", MAX_KEY_BYTES)
         return Page.cut(await self.scan_namespaces(after, check_limit(limit) + 1), limit, str)
 
-    async def stats(self, namespace: str) -> NamespaceStats:
+    async def stats(self, namespace: str) -> KeyValueStats:
         """A namespace's statistics. One that doesn't exist has zeros."""
         return await self.measure_namespace(_namespace(namespace))
 
@@ -295,12 +295,12 @@ class KeyValue(Capability, TenantScoped, name="kv"):
         return 0
 
     @abstractmethod
-    async def read_records(self, namespace: str, keys: Sequence[str]) -> Mapping[str, Record]:
+    async def read_records(self, namespace: str, keys: Sequence[str]) -> Mapping[str, KeyRecord]:
         """The records of those keys that are live."""
 
     @abstractmethod
     async def write_records(
-        self, namespace: str, values: Mapping[str, Encoded], ttl: float | None
+        self, namespace: str, values: Mapping[str, EncodedValue], ttl: float | None
     ) -> None:
         """Stores all or none. Each key gets a version above any it had, even before a deletion."""
 
@@ -309,11 +309,11 @@ class KeyValue(Capability, TenantScoped, name="kv"):
         self,
         namespace: str,
         key: str,
-        change: Callable[[Record | None], Encoded],
+        change: Callable[[KeyRecord | None], EncodedValue],
         ttl: float | None,
         *,
         keep_expiry: bool,
-    ) -> Record:
+    ) -> KeyRecord:
         """Stores `change(record)` atomically, or nothing if that raises, and gives the new record.
 
         With `keep_expiry`, a key that exists keeps its expiry and `ttl` is only for a new one.
@@ -324,7 +324,7 @@ class KeyValue(Capability, TenantScoped, name="kv"):
         """Sets a live key's expiry and nothing else, and says whether there is one."""
 
     @abstractmethod
-    async def delete_records(self, namespace: str, keys: Sequence[str]) -> int:
+    async def drop_records(self, namespace: str, keys: Sequence[str]) -> int:
         """Removes keys, and gives the number that were live."""
 
     @abstractmethod
@@ -338,7 +338,7 @@ class KeyValue(Capability, TenantScoped, name="kv"):
         """The first `limit` namespaces that sort after `after`."""
 
     @abstractmethod
-    async def measure_namespace(self, namespace: str) -> NamespaceStats:
+    async def measure_namespace(self, namespace: str) -> KeyValueStats:
         """The statistics of the live keys."""
 
     @abstractmethod
@@ -362,15 +362,15 @@ def _ttl(ttl: Duration | None) -> float | None:
     return None if ttl is None else FOREVER if ttl == FOREVER else seconds(ttl, "ttl")
 
 
-def _encode(value: object) -> Encoded:
+def _encode(value: object) -> EncodedValue:
     if not isinstance(value, bytes | bytearray):
-        return Encoded(encode_json(value, max_bytes=MAX_VALUE_BYTES), True)
+        return EncodedValue(encode_json(value, max_bytes=MAX_VALUE_BYTES), True)
     if len(value) > MAX_VALUE_BYTES:
         raise LimitExceeded(f"the value is larger than the limit of {MAX_VALUE_BYTES:,} bytes")
-    return Encoded(bytes(value), False)
+    return EncodedValue(bytes(value), False)
 
 
-def _decode(value: Encoded, as_type: Any) -> Any:
+def _decode(value: EncodedValue, as_type: Any) -> Any:
     if not value.is_json and as_type in (None, bytes):
         return value.data
     return decode_json(value.data, as_type)

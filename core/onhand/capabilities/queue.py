@@ -9,13 +9,13 @@ from onhand.capabilities._queue_types import (
     MAX_BATCH_BYTES,
     MAX_TEXT_BYTES,
     LeaseLapsed,
-    MessageOptions,
-    MessageState,
-    NewMessage,
     Outcome,
+    QueueDraft,
     QueueEntry,
     QueueInfo,
     QueueMessage,
+    QueueMessageOptions,
+    QueueMessageState,
     QueueOptions,
     QueueReceipt,
     QueueStats,
@@ -35,13 +35,13 @@ from onhand.toolkit import (
 
 __all__ = [
     "LeaseLapsed",
-    "MessageOptions",
-    "MessageState",
-    "NewMessage",
     "Queue",
+    "QueueDraft",
     "QueueEntry",
     "QueueInfo",
     "QueueMessage",
+    "QueueMessageOptions",
+    "QueueMessageState",
     "QueueOptions",
     "QueueReceipt",
     "QueueStats",
@@ -58,25 +58,25 @@ class Queue(Capability, TenantScoped, name="queue"):
     in_database: bool = False
 
     async def publish(
-        self, queue: str, payload: Any, **options: Unpack[MessageOptions]
+        self, queue: str, payload: Any, **options: Unpack[QueueMessageOptions]
     ) -> QueueReceipt:
         """Stores a message durably, and makes the queue if it is new."""
-        return (await self.store_messages(_queue(queue), [NewMessage(payload, **options)]))[0]
+        return (await self.store_messages(_queue(queue), [QueueDraft(payload, **options)]))[0]
 
     async def publish_many(
-        self, queue: str, payloads: Collection[Any], **options: Unpack[MessageOptions]
+        self, queue: str, payloads: Collection[Any], **options: Unpack[QueueMessageOptions]
     ) -> list[QueueReceipt]:
-        """Stores all or none. Pass a `NewMessage` for a payload that has options of its own."""
+        """Stores all or none. Pass a `QueueDraft` for a payload that has options of its own."""
         check_batch(payloads, "messages")
         if isinstance(payloads, Mapping):
             raise InvalidInput("publish_many takes a list of payloads", fix="use publish")
         if options.get("idempotency_key") is not None:
             raise InvalidInput(
-                "messages can't share an idempotency key", fix="give each NewMessage its own"
+                "messages can't share an idempotency key", fix="give each QueueDraft its own"
             )
         messages, size = [], 0
         for payload in payloads:
-            message = payload if isinstance(payload, NewMessage) else NewMessage(payload, **options)
+            message = payload if isinstance(payload, QueueDraft) else QueueDraft(payload, **options)
             messages.append(message)
             size += len(message.encoded_payload) + len(message.encoded_metadata)
             if size > MAX_BATCH_BYTES:
@@ -84,10 +84,14 @@ class Queue(Capability, TenantScoped, name="queue"):
         return await self.store_messages(_queue(queue), messages) if messages else []
 
     def publish_in(
-        self, connection: Connection, queue: str, payload: Any, **options: Unpack[MessageOptions]
+        self,
+        connection: Connection,
+        queue: str,
+        payload: Any,
+        **options: Unpack[QueueMessageOptions],
     ) -> QueueReceipt:
         """Publishes from a `Database.write` function: the message exists if that write commits."""
-        return self.store_in(connection, _queue(queue), [NewMessage(payload, **options)])[0]
+        return self.store_in(connection, _queue(queue), [QueueDraft(payload, **options)])[0]
 
     async def receive(
         self,
@@ -191,13 +195,13 @@ class Queue(Capability, TenantScoped, name="queue"):
         self,
         queue: str,
         *,
-        state: MessageState | None = None,
+        state: QueueMessageState | None = None,
         subscriber: str | None = None,
         limit: int = 100,
         cursor: str | None = None,
     ) -> Page[QueueEntry]:
         """A page of messages, without leasing them. Each state's are in order of delivery."""
-        states: tuple[MessageState, ...] = get_args(MessageState)
+        states: tuple[QueueMessageState, ...] = get_args(QueueMessageState)
         if state is not None and state not in states:
             raise InvalidInput(f"a message's state is one of {', '.join(states)}; not {state!r}")
         return await self.scan_messages(
@@ -239,14 +243,14 @@ class Queue(Capability, TenantScoped, name="queue"):
         return 0
 
     def store_in(
-        self, connection: Connection, queue: str, messages: Sequence[NewMessage]
+        self, connection: Connection, queue: str, messages: Sequence[QueueDraft]
     ) -> list[QueueReceipt]:
         """As `store_messages`, in the caller's transaction."""
         raise Unavailable("this queue provider does not use the database", fix="use publish()")
 
     @abstractmethod
     async def store_messages(
-        self, queue: str, messages: Sequence[NewMessage]
+        self, queue: str, messages: Sequence[QueueDraft]
     ) -> list[QueueReceipt]:
         """Stores all or none, with a copy for each subscriber."""
 
@@ -311,7 +315,7 @@ class Queue(Capability, TenantScoped, name="queue"):
         self,
         queue: str,
         subscriber: str | None,
-        states: Sequence[MessageState],
+        states: Sequence[QueueMessageState],
         limit: int,
         cursor: str | None,
     ) -> Page[QueueEntry]:

@@ -18,24 +18,24 @@ from onhand import (
     TenantScoped,
 )
 from onhand.capabilities._schedule_types import (
-    Destination,
     HttpDestination,
     MissedRuns,
     QueueDestination,
     SandboxDestination,
     Schedule,
     ScheduleDelivery,
+    ScheduleDestination,
     Timetable,
 )
 from onhand.toolkit import Duration, Page, check_limit, check_name, check_text, did_you_mean
 
 __all__ = [
-    "Destination",
     "HttpDestination",
     "QueueDestination",
     "SandboxDestination",
     "Schedule",
     "ScheduleDelivery",
+    "ScheduleDestination",
     "ScheduleOptions",
     "Schedules",
     "Timetable",
@@ -86,7 +86,7 @@ class Schedules(Capability, TenantScoped, WorkerDuty, name="schedule"):
     async def create(
         self,
         name: str,
-        to: Destination | Sequence[Destination],
+        to: ScheduleDestination | Sequence[ScheduleDestination],
         *,
         replace: bool = False,
         **options: Unpack[ScheduleOptions],
@@ -113,7 +113,7 @@ class Schedules(Capability, TenantScoped, WorkerDuty, name="schedule"):
     async def update(
         self,
         name: str,
-        to: Destination | Sequence[Destination] | None = None,
+        to: ScheduleDestination | Sequence[ScheduleDestination] | None = None,
         **options: Unpack[ScheduleOptions],
     ) -> Schedule:
         """Changes what is given. A new timetable holds from now on."""
@@ -187,7 +187,7 @@ class Schedules(Capability, TenantScoped, WorkerDuty, name="schedule"):
         return await self.read_delivery(check_name(delivery_id, "a delivery's id"))
 
     @abstractmethod
-    def check_destination(self, destination: Destination) -> None:
+    def check_destination(self, destination: ScheduleDestination) -> None:
         """Refuses a destination that can't or may not be delivered to."""
 
     @abstractmethod
@@ -230,7 +230,9 @@ class Schedules(Capability, TenantScoped, WorkerDuty, name="schedule"):
 
         return await self.change_schedule(_name(name), change_existing)
 
-    def _destinations(self, to: Destination | Sequence[Destination]) -> tuple[Destination, ...]:
+    def _destinations(
+        self, to: ScheduleDestination | Sequence[ScheduleDestination]
+    ) -> tuple[ScheduleDestination, ...]:
         destinations = tuple(to) if isinstance(to, list | tuple) else (to,)
         if not destinations:
             raise InvalidInput("a schedule needs a destination")
@@ -238,7 +240,7 @@ class Schedules(Capability, TenantScoped, WorkerDuty, name="schedule"):
             raise LimitExceeded(f"a schedule has at most {MAX_DESTINATIONS} destinations")
         checked = []
         for destination in destinations:
-            if not isinstance(destination, Destination):
+            if not isinstance(destination, ScheduleDestination):
                 raise InvalidInput(
                     f"a {type(destination).__name__} is not a destination",
                     fix="pass a QueueDestination, HttpDestination or SandboxDestination",

@@ -188,7 +188,7 @@ class Streams(Capability, TenantScoped, name="stream"):
 
     async def get(self, id: str) -> StreamInfo | None:
         """What is known of a stream, or `None`."""
-        return await self.fetch_stream(_id(id))
+        return await self.read_stream(_id(id))
 
     async def list_streams(
         self,
@@ -237,19 +237,19 @@ class Streams(Capability, TenantScoped, name="stream"):
         """Stores an open, empty stream with no lease."""
 
     @abstractmethod
-    async def fetch_stream(self, id: str) -> StreamInfo | None:
+    async def read_stream(self, id: str) -> StreamInfo | None:
         """A stream's present state. Every byte that its size counts can be fetched."""
 
     @abstractmethod
     async def wait_for_stream(self, id: str, size: int) -> StreamInfo | None:
-        """As `fetch_stream`, once the stream is past `size`, has ended or is gone."""
+        """As `read_stream`, once the stream is past `size`, has ended or is gone."""
 
     @abstractmethod
     async def append_records(self, id: str, records: Sequence[StreamRecord]) -> int | None:
         """Appends all or none, and gives the new size, or `None` unless the stream is open."""
 
     @abstractmethod
-    async def fetch_records(
+    async def read_records(
         self, id: str, after: int, until: int, limit: int
     ) -> Sequence[tuple[int, StreamRecord]]:
         """The first `limit` records with `after < end <= until`, each after its end."""

@@ -83,7 +83,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
     async def get(self, task_id: int, *, include_deleted: bool = False) -> Task | None:
         """The task, or `None`."""
         where = _one(task_id, deleted=None if include_deleted else False)
-        return next(iter(await self.find_tasks(where, "created", False, 1, None)), None)
+        return next(iter(await self.scan_tasks(where, "created", False, 1, None)), None)
 
     async def list_tasks(
         self,
@@ -97,7 +97,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
         """A page of tasks: the oldest, the most urgent or the soonest due first."""
         check_text(cursor or "", "a cursor", MAX_CURSOR_BYTES)
         check_choice(TaskSort, sort, "sort")
-        return await self.find_tasks(
+        return await self.scan_tasks(
             check_filter(where), sort, descending, check_limit(limit), cursor
         )
 
@@ -153,7 +153,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
 
     async def purge(self, task_id: int) -> bool:
         """Erases a deleted task with all that is on it, and says whether there was one."""
-        return await self.erase_task(check_id(task_id))
+        return await self.drop_task(check_id(task_id))
 
     async def update_many(
         self,
@@ -206,7 +206,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
 
     async def delete_comment(self, comment_id: int, *, actor: TaskActor | None = None) -> bool:
         """Removes a comment, and says whether it existed."""
-        return await self.erase_part("comment", check_id(comment_id), check_actor(actor))
+        return await self.drop_part("comment", check_id(comment_id), check_actor(actor))
 
     async def list_comments(
         self, task_id: int, *, limit: int = 100, cursor: str | None = None
@@ -221,7 +221,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
         name: str,
         data: bytes,
         *,
-        media_type: str = "application/octet-stream",
+        content_type: str = "application/octet-stream",
         author: TaskActor | None = None,
     ) -> TaskAttachment:
         """A new file on a task."""
@@ -232,14 +232,14 @@ class Tasks(Capability, TenantScoped, name="tasks"):
         return await self.insert_attachment(
             check_id(task_id),
             check_name(name, "an attachment's name"),
-            check_name(media_type, "a media type"),
+            check_name(content_type, "a content type"),
             bytes(data),
             check_actor(author, "the author"),
         )
 
     async def read_attachment(self, attachment_id: int) -> bytes:
         """An attachment's bytes."""
-        data = await self.load_attachment(check_id(attachment_id))
+        data = await self.read_attachment_data(check_id(attachment_id))
         if data is None:
             raise NotFound(f"there is no attachment {attachment_id}")
         return data
@@ -248,7 +248,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
         self, attachment_id: int, *, actor: TaskActor | None = None
     ) -> bool:
         """Removes an attachment, and says whether it existed."""
-        return await self.erase_part("attachment", check_id(attachment_id), check_actor(actor))
+        return await self.drop_part("attachment", check_id(attachment_id), check_actor(actor))
 
     async def list_attachments(
         self, task_id: int, *, limit: int = 100, cursor: str | None = None
@@ -290,7 +290,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
         """Stores and logs `make(id, now)`, if the tasks that it refers to exist."""
 
     @abstractmethod
-    async def find_tasks(
+    async def scan_tasks(
         self, where: TaskFilter, sort: TaskSort, descending: bool, limit: int, cursor: str | None
     ) -> Page[Task]:
         """A page of the matching tasks. Ties go by id."""
@@ -309,7 +309,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
         """Changes the first match that `actor` may claim, as `change_tasks` does."""
 
     @abstractmethod
-    async def erase_task(self, task_id: int) -> bool:
+    async def drop_task(self, task_id: int) -> bool:
         """Removes a deleted task, logs the loss of each link to it, and says if there was one."""
 
     @abstractmethod
@@ -326,16 +326,16 @@ class Tasks(Capability, TenantScoped, name="tasks"):
 
     @abstractmethod
     async def insert_attachment(
-        self, task_id: int, name: str, media_type: str, data: bytes, author: TaskActor | None
+        self, task_id: int, name: str, content_type: str, data: bytes, author: TaskActor | None
     ) -> TaskAttachment:
         """Stores and logs an attachment."""
 
     @abstractmethod
-    async def load_attachment(self, attachment_id: int) -> bytes | None:
+    async def read_attachment_data(self, attachment_id: int) -> bytes | None:
         """An attachment's bytes, if there is such an attachment."""
 
     @abstractmethod
-    async def erase_part(
+    async def drop_part(
         self, kind: Literal["comment", "attachment"], part_id: int, actor: TaskActor | None
     ) -> bool:
         """Removes a comment or an attachment, logs that, and says whether there was one."""

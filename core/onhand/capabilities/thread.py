@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from onhand import Capability, Context, InvalidInput, LimitExceeded, TenantScoped
 from onhand.capabilities._counting import adding
-from onhand.capabilities.kv import Encoded
+from onhand.capabilities.kv import EncodedValue
 from onhand.toolkit import Page, check_name, decode_json, encode_json
 
 __all__ = ["Thread", "ThreadInfo", "ThreadState", "ThreadValue", "Threads"]
@@ -29,7 +29,7 @@ MAX_COUNT = 2**53  # no list is this long, and every store can count this far
 # Iterating one of these would store its parts: a model's are pairs of a name and a value.
 _SINGLE_VALUES = (str, bytes, bytearray, memoryview, Mapping, BaseModel)
 
-ThreadValue: TypeAlias = Encoded | list[bytes]
+ThreadValue: TypeAlias = EncodedValue | list[bytes]
 """A value as a backend keeps it. A list is the JSON of each item, so that it can grow cheaply."""
 
 
@@ -73,7 +73,7 @@ class ThreadState(ABC):
 
     async def delete(self, key: str) -> bool:
         """Removes a key, and says whether it existed."""
-        return await self.delete_value(_key(key))
+        return await self.drop_value(_key(key))
 
     async def items(self) -> list[tuple[str, Any]]:
         """Every key with its value, as they were at one moment, in the order of `keys`."""
@@ -131,7 +131,7 @@ class ThreadState(ABC):
     async def last(self, key: str, count: int, *, as_type: Any = None) -> list[Any]:
         """The last `count` items of a list, oldest first. `as_type` is the type of one item."""
         stored = await self.read_value(_key(key), _count(count, "count"))
-        if isinstance(stored, Encoded):
+        if isinstance(stored, EncodedValue):
             raise _not_a_list(key)
         items: list[Any] = _decode(stored or [], None if as_type is None else list[as_type])
         return items
@@ -177,7 +177,7 @@ class ThreadState(ABC):
         await self.change_value(key, lambda _: value)
 
     @abstractmethod
-    async def delete_value(self, key: str) -> bool:
+    async def drop_value(self, key: str) -> bool:
         """Removes a key, and says whether it existed."""
 
     @abstractmethod
@@ -287,10 +287,10 @@ def _encode(value: object) -> ThreadValue:
     if isinstance(value, list | tuple):
         return _encode_items(value)
     if not isinstance(value, bytes | bytearray):
-        return Encoded(encode_json(value, max_bytes=MAX_VALUE_BYTES), True)
+        return EncodedValue(encode_json(value, max_bytes=MAX_VALUE_BYTES), True)
     if len(value) > MAX_VALUE_BYTES:
         raise _too_large()
-    return Encoded(bytes(value), False)
+    return EncodedValue(bytes(value), False)
 
 
 def _encode_items(values: Iterable[object]) -> list[bytes]:

@@ -202,7 +202,7 @@ class Vectors(Capability, TenantScoped, name="vector"):
     async def delete_many(self, namespace: str, keys: Collection[str]) -> int:
         """Removes items, and gives the number that existed."""
         wanted = _keys(keys)
-        return await self.delete_records(_namespace(namespace), wanted) if wanted else 0
+        return await self.drop_records(_namespace(namespace), wanted) if wanted else 0
 
     async def list_entries(
         self, namespace: str, prefix: str = "", *, limit: int = 100, cursor: str | None = None
@@ -261,7 +261,7 @@ class Vectors(Capability, TenantScoped, name="vector"):
         """The first `limit` items whose keys start with `prefix` and sort after `after`."""
 
     @abstractmethod
-    async def delete_records(self, namespace: str, keys: Sequence[str]) -> int:
+    async def drop_records(self, namespace: str, keys: Sequence[str]) -> int:
         """Removes items, and gives the number that were live."""
 
     @abstractmethod

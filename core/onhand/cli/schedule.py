@@ -12,12 +12,12 @@ import typer
 
 from onhand import InvalidInput, NotFound
 from onhand.capabilities import (
-    Destination,
     HttpDestination,
     QueueDestination,
     SandboxDestination,
     Schedule,
     ScheduleDelivery,
+    ScheduleDestination,
     Schedules,
     Timetable,
 )
@@ -58,7 +58,9 @@ async def create(
 ) -> None:
     """Make a schedule, and print its next run."""
     value = parse_json(payload, "the payload")
-    destinations: list[Destination] = [QueueDestination(each, value) for each in queue or ()]
+    destinations: list[ScheduleDestination] = [
+        QueueDestination(each, value) for each in queue or ()
+    ]
     destinations += [HttpDestination(each, value) for each in url or ()]
     destinations += map(SandboxDestination, run or ())
     if not destinations:

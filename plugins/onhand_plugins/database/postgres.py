@@ -8,7 +8,7 @@ from typing import TypeVar
 import anyio
 
 from onhand import Misconfigured
-from onhand.capabilities import Connection, Database, Watcher
+from onhand.capabilities import Connection, Database, DatabaseWatcher
 from onhand.toolkit import Loop
 from onhand_plugins.database.postgres_notifications import Notifications
 from onhand_plugins.database.postgres_pool import Pool, Work
@@ -46,7 +46,7 @@ class PostgresDatabase(Database):
         work = Work(function, begin, writes=True, on_notify=self.notifications.announce)
         return await self._run(work)
 
-    def watch(self, channel: str) -> AbstractAsyncContextManager[Watcher]:
+    def watch(self, channel: str) -> AbstractAsyncContextManager[DatabaseWatcher]:
         return self.notifications.watch(channel)
 
     async def open(self) -> None:

@@ -15,7 +15,7 @@ import psycopg
 from psycopg import sql
 
 from onhand import OnhandError
-from onhand.capabilities import Watcher
+from onhand.capabilities import DatabaseWatcher
 from onhand.toolkit import Loop, new_id
 from onhand_plugins.database.postgres_pool import Pool, Work
 from onhand_plugins.database.postgres_server import Server
@@ -44,7 +44,7 @@ class Notifications:
         self._listener: threading.Thread | None = None
         self._closed = threading.Event()
 
-    def watch(self, channel: str) -> AbstractAsyncContextManager[Watcher]:
+    def watch(self, channel: str) -> AbstractAsyncContextManager[DatabaseWatcher]:
         if self._listener is None:
             self._listener = threading.Thread(
                 target=self._keep_listening, name="onhand-postgres-listener", daemon=True

@@ -10,7 +10,7 @@ from typing import TypeVar
 from anyio.lowlevel import checkpoint
 
 from onhand import UsageError
-from onhand.capabilities import Connection, Database, Watcher
+from onhand.capabilities import Connection, Database, DatabaseWatcher
 from onhand.toolkit import Loop, ThreadPool
 from onhand_plugins.database.settings import DatabaseSettings
 from onhand_plugins.database.sqlite_connection import (
@@ -72,7 +72,7 @@ class SqliteDatabase(Database):
         except sqlite3.Error as error:
             raise explain(error, self._path) from error
 
-    def watch(self, channel: str) -> AbstractAsyncContextManager[Watcher]:
+    def watch(self, channel: str) -> AbstractAsyncContextManager[DatabaseWatcher]:
         return self._watchers.watch(channel)
 
     async def open(self) -> None:

@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from onhand.capabilities import Watcher
+from onhand.capabilities import DatabaseWatcher
 
 
-class _Watcher(Watcher):
+class _Watcher(DatabaseWatcher):
     def __init__(self, poll_interval: float) -> None:
         self.notified = anyio.Event()
         self._poll_interval = poll_interval
@@ -28,7 +28,7 @@ class Watchers:
         self._by_channel: dict[str, set[_Watcher]] = {}
 
     @asynccontextmanager
-    async def watch(self, channel: str) -> AsyncIterator[Watcher]:
+    async def watch(self, channel: str) -> AsyncIterator[DatabaseWatcher]:
         watcher = _Watcher(self._poll_interval)
         watchers = self._by_channel.setdefault(channel, set())
         watchers.add(watcher)

@@ -17,7 +17,7 @@ from onhand import (
     provides,
     tool,
 )
-from onhand.capabilities import Database, Email, EmailNotSent, Mailbox, Queue
+from onhand.capabilities import Database, Email, EmailMailbox, EmailNotSent, Queue
 from onhand_plugins.email.settings import EmailSettings, Server
 
 
@@ -42,7 +42,7 @@ def _configured(settings: EmailSettings) -> None:
 def _check_sender(settings: EmailSettings) -> None:
     try:
         if settings.sender is not None:
-            Mailbox.parse(settings.sender)
+            EmailMailbox.parse(settings.sender)
     except InvalidInput as error:
         raise Misconfigured(f"wrong setting email.sender: {error.reason}") from None
 

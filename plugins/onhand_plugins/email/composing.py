@@ -7,13 +7,13 @@ from email.header import Header
 from email.message import EmailMessage
 from email.utils import formataddr, formatdate
 
-from onhand.capabilities import EmailDraft, Mailbox
+from onhand.capabilities import EmailDraft, EmailMailbox
 
 _POLICY = policy.SMTP.clone(cte_type="7bit")  # which every server takes
 _MAX_REFERENCES = 20
 
 
-def compose(draft: EmailDraft, sender: Mailbox, message_id: str) -> bytes:
+def compose(draft: EmailDraft, sender: EmailMailbox, message_id: str) -> bytes:
     """The message. Its blind copies are in no header."""
     references = [*draft.references[:1], *draft.references[1:][-_MAX_REFERENCES:]]
     # Encoded here, as the library's own setters decode any "=?...?=" in the caller's text.
@@ -54,7 +54,7 @@ def _subject(text: str) -> str:
     return Header(text, "utf-8", header_name="Subject").encode(linesep="\r\n")
 
 
-def _mailboxes(mailboxes: Sequence[Mailbox]) -> str:
+def _mailboxes(mailboxes: Sequence[EmailMailbox]) -> str:
     return ",\r\n ".join(
         formataddr(box) if _is_plain(box.name) else f"{_encoded(box.name)} <{box.address}>"
         for box in mailboxes

@@ -7,7 +7,7 @@ from email.message import MIMEPart
 from email.parser import BytesParser
 from typing import Any, NamedTuple
 
-from onhand.capabilities import EmailAttachment, Mailbox
+from onhand.capabilities import EmailAttachment, EmailMailbox
 
 MAX_HEADER_CHARACTERS = 16_384  # the library's parser takes quadratic time on some headers
 MAX_BOUNDARIES = 10_000
@@ -42,9 +42,9 @@ def read_headers(raw: bytes) -> Headers:
             problems.append(f"its {name} header can't be read")
             return ""
 
-    def mailboxes(name: str) -> list[Mailbox]:
+    def mailboxes(name: str) -> list[EmailMailbox]:
         return [
-            Mailbox(_clean(box.display_name), _clean(box.addr_spec))
+            EmailMailbox(_clean(box.display_name), _clean(box.addr_spec))
             for box in getattr(header(name), "addresses", ())
             if box.domain
         ]

@@ -12,8 +12,8 @@ from onhand.capabilities import (
     Email,
     EmailDraft,
     EmailInfo,
+    EmailMailbox,
     EmailNotSent,
-    Mailbox,
 )
 from onhand.toolkit import ThreadPool, new_id
 from onhand_plugins.email.composing import compose
@@ -88,8 +88,8 @@ class Sender:
             raise error
         return info
 
-    async def _choose_sender(self, tenant: str, wanted: Mailbox | None) -> Mailbox:
-        default = Mailbox.parse(self._settings.sender) if self._settings.sender else None
+    async def _choose_sender(self, tenant: str, wanted: EmailMailbox | None) -> EmailMailbox:
+        default = EmailMailbox.parse(self._settings.sender) if self._settings.sender else None
         sender = wanted or default
         if sender is None:
             raise Misconfigured(

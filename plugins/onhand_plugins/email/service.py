@@ -17,8 +17,8 @@ from onhand.capabilities import (
     EmailDirection,
     EmailDraft,
     EmailInfo,
+    EmailMailbox,
     EmailMessage,
-    Mailbox,
     Queue,
 )
 from onhand.toolkit import Page, ThreadPool, tenant_column
@@ -103,7 +103,7 @@ class DatabaseEmail(Email):
     async def write_address(self, route: EmailAddress) -> None:
         if route.queue is not None:
             self._receiver.require_queue()
-        sender = self._settings.sender and Mailbox.parse(self._settings.sender).address.lower()
+        sender = self._settings.sender and EmailMailbox.parse(self._settings.sender).address.lower()
         sql = (
             "INSERT INTO onhand_email_addresses (tenant, address, queue) VALUES (?, ?, ?)"
             " ON CONFLICT (address) DO UPDATE SET queue = excluded.queue"

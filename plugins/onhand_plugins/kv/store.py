@@ -7,11 +7,11 @@ from onhand.capabilities import (
     FOREVER,
     Connection,
     Database,
-    Encoded,
+    EncodedValue,
     KeyInfo,
+    KeyRecord,
     KeyValue,
-    NamespaceStats,
-    Record,
+    KeyValueStats,
     Schema,
 )
 from onhand.toolkit import from_timestamp, prefix_end, tenant_column
@@ -75,7 +75,7 @@ class DatabaseKeyValue(KeyValue):
     def for_tenant(self, tenant: str | None) -> Self:
         return type(self)(self._database, tenant)
 
-    async def read_records(self, namespace: str, keys: Sequence[str]) -> Mapping[str, Record]:
+    async def read_records(self, namespace: str, keys: Sequence[str]) -> Mapping[str, KeyRecord]:
         if len(keys) == 1:
             row = await self._database.read(
                 lambda db: db.one(GET_SMALL, self._tenant, namespace, keys[0]), quick=True
@@ -92,7 +92,7 @@ class DatabaseKeyValue(KeyValue):
         return {row[0]: _record(row[1:]) for row in rows}
 
     async def write_records(
-        self, namespace: str, values: Mapping[str, Encoded], ttl: float | None
+        self, namespace: str, values: Mapping[str, EncodedValue], ttl: float | None
     ) -> None:
         # Sorted, so that two batches can't each hold a row that the other waits for.
         rows = [self._row(namespace, key, values[key], ttl) for key in sorted(values)]
@@ -105,12 +105,12 @@ class DatabaseKeyValue(KeyValue):
         self,
         namespace: str,
         key: str,
-        change: Callable[[Record | None], Encoded],
+        change: Callable[[KeyRecord | None], EncodedValue],
         ttl: float | None,
         *,
         keep_expiry: bool,
-    ) -> Record:
-        def attempt(db: Connection) -> Record | None:
+    ) -> KeyRecord:
+        def attempt(db: Connection) -> KeyRecord | None:
             row = db.one(
                 f"SELECT value, {RECORD}, {LIVE} FROM onhand_kv"
                 f" WHERE {IN_NAMESPACE} AND key = ? {{for_update}}",
@@ -134,7 +134,7 @@ class DatabaseKeyValue(KeyValue):
         parameters = (*self._expiry(namespace, ttl), self._tenant, namespace, key)
         return bool(await self._database.write(lambda db: db.execute(sql, *parameters), quick=True))
 
-    async def delete_records(self, namespace: str, keys: Sequence[str]) -> int:
+    async def drop_records(self, namespace: str, keys: Sequence[str]) -> int:
         sql = f"DELETE FROM onhand_kv WHERE {IN_NAMESPACE} AND key IN ({_marks(keys)}) AND {LIVE}"
         return await self._database.write(
             lambda db: db.execute(sql, self._tenant, namespace, *keys), quick=True
@@ -178,7 +178,7 @@ class DatabaseKeyValue(KeyValue):
 
         return await self._database.read(scan)
 
-    async def measure_namespace(self, namespace: str) -> NamespaceStats:
+    async def measure_namespace(self, namespace: str) -> KeyValueStats:
         sql = (
             "SELECT COUNT(*), COALESCE(SUM(length(value)), 0), MAX(updated_at),"
             f" (SELECT default_ttl FROM onhand_kv_namespaces WHERE {IN_NAMESPACE})"
@@ -188,7 +188,7 @@ class DatabaseKeyValue(KeyValue):
         [(count, size, updated, ttl)] = await self._database.read(
             lambda db: db.all(sql, *place, *place)
         )
-        return NamespaceStats(namespace, count, size, from_timestamp(updated), ttl)
+        return KeyValueStats(namespace, count, size, from_timestamp(updated), ttl)
 
     async def write_default_ttl(self, namespace: str, ttl: float | None) -> None:
         def write(db: Connection) -> None:
@@ -217,7 +217,9 @@ class DatabaseKeyValue(KeyValue):
             "onhand_kv", key="tenant, namespace, key", where="expires_at <= {now}"
         )
 
-    def _row(self, namespace: str, key: str, value: Encoded, ttl: float | None) -> tuple[Any, ...]:
+    def _row(
+        self, namespace: str, key: str, value: EncodedValue, ttl: float | None
+    ) -> tuple[Any, ...]:
         expiry = self._expiry(namespace, ttl)
         return (self._tenant, namespace, key, int(value.is_json), value.data, *expiry)
 
@@ -231,8 +233,8 @@ class DatabaseKeyValue(KeyValue):
         )
 
 
-def _record(row: Sequence[Any]) -> Record:
-    return Record(Encoded(row[0], bool(row[1])), row[2], row[3], row[4])
+def _record(row: Sequence[Any]) -> KeyRecord:
+    return KeyRecord(EncodedValue(row[0], bool(row[1])), row[2], row[3], row[4])
 
 
 def _marks(values: Sequence[object]) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
-from onhand.capabilities import Connection, MessageState, Page, QueueEntry, QueueStats
+from onhand.capabilities import Connection, Page, QueueEntry, QueueMessageState, QueueStats
 from onhand.toolkit import decode_json, encode_json
 from onhand_plugins.queue.partitions import advance, lock_queues
 from onhand_plugins.queue.tables import ENTRY, IN_LANE, Lane, channel, entry_fields, marks
@@ -24,7 +24,7 @@ _KEPT = (
 def count(db: Connection, lanes: Sequence[Lane]) -> QueueStats:
     counts = {
         state: sum(db.value(f"SELECT COUNT(*) {_IN_STATE}", *lane, state) for lane in lanes)
-        for state in get_args(MessageState)
+        for state in get_args(QueueMessageState)
     }
     return QueueStats(**counts)
 

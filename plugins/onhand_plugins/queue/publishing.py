@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from onhand.capabilities import Connection, NewMessage, QueueReceipt
+from onhand.capabilities import Connection, QueueDraft, QueueReceipt
 from onhand.toolkit import new_id, seconds
 from onhand_plugins.queue import queues
 from onhand_plugins.queue.partitions import advance, lock_queue
@@ -30,12 +30,12 @@ _TAKE_KEY = """INSERT INTO onhand_queue_keys VALUES (?, ?, ?, ?, ?)
 _KEY_OWNER = "SELECT message_id FROM onhand_queue_keys WHERE tenant = ? AND queue = ? AND key = ?"
 
 
-def is_plain(message: NewMessage) -> bool:
+def is_plain(message: QueueDraft) -> bool:
     return not (message.delay or message.ttl or message.partition_key or message.idempotency_key)
 
 
 def store_plain(
-    db: Connection, tenant: str, queue: str, message: NewMessage, policy: Policy
+    db: Connection, tenant: str, queue: str, message: QueueDraft, policy: Policy
 ) -> QueueReceipt | None:
     """The common case in one statement. It stores nothing unless there is such a worker queue."""
     receipt = QueueReceipt(new_id("msg"))
@@ -49,7 +49,7 @@ def store_plain(
 
 
 def store(
-    db: Connection, tenant: str, queue: str, messages: Sequence[NewMessage], policy: Policy
+    db: Connection, tenant: str, queue: str, messages: Sequence[QueueDraft], policy: Policy
 ) -> list[QueueReceipt]:
     keys = {message.partition_key for message in messages if message.partition_key}
     # Two batches that took the same idempotency keys in different orders would deadlock.
@@ -79,7 +79,7 @@ def store(
 
 
 def _receipt(
-    db: Connection, tenant: str, queue: str, message: NewMessage, keep_until: float
+    db: Connection, tenant: str, queue: str, message: QueueDraft, keep_until: float
 ) -> QueueReceipt:
     message_id, key = new_id("msg"), message.idempotency_key
     if key is None or db.execute(_TAKE_KEY, tenant, queue, key, message_id, keep_until):
@@ -87,12 +87,12 @@ def _receipt(
     return QueueReceipt(db.value(_KEY_OWNER, tenant, queue, key), duplicate=True)
 
 
-def _content(receipt: QueueReceipt, message: NewMessage) -> tuple[Any, ...]:
+def _content(receipt: QueueReceipt, message: QueueDraft) -> tuple[Any, ...]:
     encoded = message.encoded_metadata, message.encoded_payload
     return receipt.id, -message.priority, int(message.is_json), *encoded
 
 
-def _timing(message: NewMessage, now: float, default_ttl: float | None) -> tuple[Any, ...]:
+def _timing(message: QueueDraft, now: float, default_ttl: float | None) -> tuple[Any, ...]:
     available_at = now + seconds(message.delay, "delay", allow_zero=True)
     ttl = default_ttl if message.ttl is None else seconds(message.ttl, "ttl")
     expires_at = None if ttl is None else available_at + ttl

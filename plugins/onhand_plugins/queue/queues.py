@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
 from onhand import Conflict, NotFound
-from onhand.capabilities import Connection, MessageState, QueueInfo
+from onhand.capabilities import Connection, QueueInfo, QueueMessageState
 from onhand.toolkit import from_timestamp
 from onhand_plugins.queue.settings import Policy
 from onhand_plugins.queue.tables import IN_LANE, THE_QUEUE, Lane, channel
@@ -73,7 +73,11 @@ def drop(db: Connection, tenant: str, queue: str) -> bool:
     existed = db.execute(f"DELETE {THE_QUEUE}", tenant, queue)
     db.execute_many(
         f"DELETE FROM onhand_queue_messages WHERE {IN_LANE} AND state = ?",
-        [(*lane, state) for lane in lanes(db, tenant, queue) for state in get_args(MessageState)],
+        [
+            (*lane, state)
+            for lane in lanes(db, tenant, queue)
+            for state in get_args(QueueMessageState)
+        ],
     )
     db.execute("DELETE FROM onhand_queue_keys WHERE tenant = ? AND queue = ?", tenant, queue)
     db.execute(

@@ -9,13 +9,13 @@ import anyio
 from onhand.capabilities import (
     Connection,
     Database,
-    MessageState,
-    NewMessage,
     Page,
     Queue,
+    QueueDraft,
     QueueEntry,
     QueueInfo,
     QueueMessage,
+    QueueMessageState,
     QueueReceipt,
     QueueStats,
 )
@@ -45,13 +45,13 @@ class DatabaseQueue(Queue):
         return type(self)(self._database, self._settings, tenant)
 
     def store_in(
-        self, connection: Connection, queue: str, messages: Sequence[NewMessage]
+        self, connection: Connection, queue: str, messages: Sequence[QueueDraft]
     ) -> list[QueueReceipt]:
         policy = self._settings.policy(queue)
         return publishing.store(connection, self._tenant, queue, messages, policy)
 
     async def store_messages(
-        self, queue: str, messages: Sequence[NewMessage]
+        self, queue: str, messages: Sequence[QueueDraft]
     ) -> list[QueueReceipt]:
         if len(messages) == 1 and publishing.is_plain(message := messages[0]):
             policy = self._settings.policy(queue)
@@ -166,7 +166,7 @@ class DatabaseQueue(Queue):
         self,
         queue: str,
         subscriber: str | None,
-        states: Sequence[MessageState],
+        states: Sequence[QueueMessageState],
         limit: int,
         cursor: str | None,
     ) -> Page[QueueEntry]:

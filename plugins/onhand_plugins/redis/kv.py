@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import anyio
 
-from onhand.capabilities import FOREVER, Encoded, KeyInfo, KeyValue, NamespaceStats, Record
+from onhand.capabilities import FOREVER, EncodedValue, KeyInfo, KeyRecord, KeyValue, KeyValueStats
 from onhand.capabilities.kv import MAX_KEY_BYTES
 from onhand.toolkit import Duration, check_name, from_timestamp, prefix_end, seconds, tenant_column
 from onhand_plugins.redis.server import (
@@ -50,12 +50,12 @@ class RedisKeyValue(KeyValue, OnRedis):
                 return int(total)
         return await super().increment(namespace, key, by, ttl=ttl)
 
-    async def read_records(self, namespace: str, keys: Sequence[str]) -> Mapping[str, Record]:
+    async def read_records(self, namespace: str, keys: Sequence[str]) -> Mapping[str, KeyRecord]:
         rows = await self._server.run("read", self._space(namespace), *keys)
         return {key: record_of(row) for key, row in zip(keys, rows, strict=True) if row}
 
     async def write_records(
-        self, namespace: str, values: Mapping[str, Encoded], ttl: float | None
+        self, namespace: str, values: Mapping[str, EncodedValue], ttl: float | None
     ) -> None:
         fields: list[Argument] = []
         for key, (data, is_json) in values.items():
@@ -66,11 +66,11 @@ class RedisKeyValue(KeyValue, OnRedis):
         self,
         namespace: str,
         key: str,
-        change: Callable[[Record | None], Encoded],
+        change: Callable[[KeyRecord | None], EncodedValue],
         ttl: float | None,
         *,
         keep_expiry: bool,
-    ) -> Record:
+    ) -> KeyRecord:
         space = self._space(namespace)
         with self._server.deadline():
             # This runtime's tasks take turns, or a thousand would spoil each other's attempts.
@@ -89,7 +89,7 @@ class RedisKeyValue(KeyValue, OnRedis):
     async def expire_record(self, namespace: str, key: str, ttl: float | None) -> bool:
         return bool(await self._server.run("expire", self._space(namespace), key, optional(ttl)))
 
-    async def delete_records(self, namespace: str, keys: Sequence[str]) -> int:
+    async def drop_records(self, namespace: str, keys: Sequence[str]) -> int:
         return int(await self._server.run("delete", self._space(namespace), *keys))
 
     async def scan_keys(
@@ -109,7 +109,7 @@ class RedisKeyValue(KeyValue, OnRedis):
             names.append(rows[0][0].decode().split("\0")[1])
         return names[1:]
 
-    async def measure_namespace(self, namespace: str) -> NamespaceStats:
+    async def measure_namespace(self, namespace: str) -> KeyValueStats:
         space = self._space(namespace)
         count, size, updated_at = 0, 0, None
         async for row in self._server.walk("list", f"({space}", _end(space)):
@@ -117,7 +117,7 @@ class RedisKeyValue(KeyValue, OnRedis):
             count, size = count + 1, size + info.size
             updated_at = max(updated_at or info.updated_at, info.updated_at)
         default_ttl = optional_float(await self._server.run("default_ttl", space))
-        return NamespaceStats(namespace, count, size, updated_at, default_ttl)
+        return KeyValueStats(namespace, count, size, updated_at, default_ttl)
 
     async def write_default_ttl(self, namespace: str, ttl: float | None) -> None:
         await self._server.run("set_default_ttl", self._space(namespace), optional(ttl))
@@ -126,7 +126,7 @@ class RedisKeyValue(KeyValue, OnRedis):
         await self.write_default_ttl(namespace, None)
         count, after = 0, ""
         while found := await self.scan_keys(namespace, "", "", after, PAGE):
-            count += await self.delete_records(namespace, [info.key for info in found])
+            count += await self.drop_records(namespace, [info.key for info in found])
             after = found[-1].key
         return count
 
@@ -137,10 +137,10 @@ class RedisKeyValue(KeyValue, OnRedis):
         return f"{self._tenant}\0{namespace}\0"
 
 
-def record_of(fields: Sequence[Any]) -> Record:
+def record_of(fields: Sequence[Any]) -> KeyRecord:
     data, is_json, version, updated_at, expires_at = fields
-    value = Encoded(data, bool(int(is_json)))
-    return Record(value, int(version), float(updated_at), optional_float(expires_at))
+    value = EncodedValue(data, bool(int(is_json)))
+    return KeyRecord(value, int(version), float(updated_at), optional_float(expires_at))
 
 
 def _end(prefix: str) -> str:

@@ -60,7 +60,7 @@ class RedisStreams(Streams, OnRedis):
         options = (int(spec.compressed), encode_json(spec.metadata), optional(ttl))
         return StreamRow.parse(await self._run("create", *names, *options)).info()
 
-    async def fetch_stream(self, id: str) -> StreamInfo | None:
+    async def read_stream(self, id: str) -> StreamInfo | None:
         fields = await self._run("fetch", id)
         return None if fields is None else StreamRow.parse(fields).info()
 
@@ -69,7 +69,7 @@ class RedisStreams(Streams, OnRedis):
 
         async def has_changed() -> bool:
             nonlocal info
-            info = await self.fetch_stream(id)
+            info = await self.read_stream(id)
             return info is None or info.state != "open" or info.size > size
 
         await self._server.notifications.wait_until(id, has_changed)
@@ -82,7 +82,7 @@ class RedisStreams(Streams, OnRedis):
         size: int | None = await self._run("append", id, *fields)
         return size
 
-    async def fetch_records(
+    async def read_records(
         self, id: str, after: int, until: int, limit: int
     ) -> Sequence[tuple[int, StreamRecord]]:
         return [

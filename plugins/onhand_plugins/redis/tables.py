@@ -99,7 +99,7 @@ class StreamTables(_Tables):
                     yield row
             return
         for tenant, id, size in self._exported:
-            fetch, offset = RedisStreams(self._server, tenant or None).fetch_records, 0
+            fetch, offset = RedisStreams(self._server, tenant or None).read_records, 0
             while offset < size and (
                 records := await fetch(id, offset, min(offset + FETCH_BYTES, size), PAGE)
                 or await fetch(id, offset, size, 1)

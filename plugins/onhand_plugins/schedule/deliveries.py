@@ -11,12 +11,12 @@ from onhand import InvalidInput, OnhandError, Runtime
 from onhand.capabilities import (
     Connection,
     Database,
-    Destination,
     HttpDestination,
     Queue,
     QueueDestination,
     Sandbox,
     SandboxDestination,
+    ScheduleDestination,
 )
 from onhand.toolkit import ThreadPool, from_timestamp, seconds, summarize
 from onhand_plugins.schedule import webhooks
@@ -42,7 +42,7 @@ class Attempt(NamedTuple):
     schedule: str
     run: datetime
     number: int
-    to: Destination
+    to: ScheduleDestination
 
     @property
     def timeout(self) -> float:

@@ -9,13 +9,13 @@ from pydantic_core import to_json
 
 from onhand.capabilities import (
     Connection,
-    Destination,
     HttpDestination,
-    MessageOptions,
     Queue,
     QueueDestination,
+    QueueMessageOptions,
     Schedule,
     ScheduleDelivery,
+    ScheduleDestination,
 )
 from onhand.toolkit import from_timestamp, new_id
 from onhand_plugins.schedule.settings import ScheduleSettings
@@ -73,7 +73,7 @@ def _last_until(schedule: Schedule, run: datetime, end: datetime) -> datetime:
     return run
 
 
-def message_options(destination: QueueDestination, name: str, run: datetime) -> MessageOptions:
+def message_options(destination: QueueDestination, name: str, run: datetime) -> QueueMessageOptions:
     return {
         "metadata": {**destination.metadata, "schedule": name, "scheduled_at": run.isoformat()},
         "priority": destination.priority,
@@ -131,7 +131,7 @@ class Firing:
         self,
         db: Connection,
         name: str,
-        to: Destination,
+        to: ScheduleDestination,
         run: datetime,
         now: float,
         status: str,
@@ -161,7 +161,7 @@ class Firing:
         db.execute(_FORGET_OLD, *place, *place, self._settings.history)
 
 
-def _target(destination: Destination) -> str:
+def _target(destination: ScheduleDestination) -> str:
     if isinstance(destination, HttpDestination):
         return urlsplit(destination.url).netloc  # the rest of a URL often holds a token
     return destination.queue if isinstance(destination, QueueDestination) else "sandbox"

@@ -11,13 +11,13 @@ from onhand import InvalidInput, Runtime, Unavailable
 from onhand.capabilities import (
     Connection,
     Database,
-    Destination,
     HttpDestination,
     Page,
     Queue,
     QueueDestination,
     Schedule,
     ScheduleDelivery,
+    ScheduleDestination,
     Schedules,
 )
 from onhand.toolkit import from_timestamp, tenant_column
@@ -56,7 +56,7 @@ class DatabaseSchedules(Schedules):
     async def run_duty(self, runtime: Runtime, stopping: anyio.Event) -> None:
         await Scheduler(self._database, self._queue, self._settings, runtime).run(stopping)
 
-    def check_destination(self, destination: Destination) -> None:
+    def check_destination(self, destination: ScheduleDestination) -> None:
         if isinstance(destination, HttpDestination):
             check_allowed(destination.url, self._settings)
         elif isinstance(destination, QueueDestination) and self._queue is None:

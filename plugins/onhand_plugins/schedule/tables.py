@@ -9,12 +9,12 @@ from pydantic_core import from_json, to_json
 
 from onhand.capabilities import (
     Connection,
-    Destination,
     HttpDestination,
     QueueDestination,
     SandboxDestination,
     Schedule,
     ScheduleDelivery,
+    ScheduleDestination,
     Schema,
     Timetable,
 )
@@ -59,7 +59,7 @@ SCHEDULE = (
 )
 DELIVERY = "id, schedule, kind, target, status, attempts, scheduled_at, finished_at, result, error"
 
-_DESTINATIONS: dict[str, type[Destination]] = {
+_DESTINATIONS: dict[str, type[ScheduleDestination]] = {
     "queue": QueueDestination,
     "http": HttpDestination,
     "sandbox": SandboxDestination,
@@ -104,7 +104,7 @@ def to_schedule(row: Sequence[Any]) -> Schedule:
     )
 
 
-def to_destination(values: dict[str, Any]) -> Destination:
+def to_destination(values: dict[str, Any]) -> ScheduleDestination:
     return _DESTINATIONS[values.pop("kind")](**values)
 
 

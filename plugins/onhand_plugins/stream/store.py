@@ -74,7 +74,7 @@ class DatabaseStreams(Streams):
         [row] = await self._database.write(lambda db: db.all(INSERT, *values), quick=True)
         return _info(row)
 
-    async def fetch_stream(self, id: str) -> StreamInfo | None:
+    async def read_stream(self, id: str) -> StreamInfo | None:
         sql = f"SELECT {INFO} FROM onhand_streams WHERE {MINE}"
         while row := await self._database.read(
             lambda db: db.one(sql, id, self._tenant), quick=True
@@ -87,7 +87,7 @@ class DatabaseStreams(Streams):
     async def wait_for_stream(self, id: str, size: int) -> StreamInfo | None:
         async with self._database.watch(_channel(id)) as watcher:
             while (
-                (info := await self.fetch_stream(id)) and info.state == "open" and info.size <= size
+                (info := await self.read_stream(id)) and info.state == "open" and info.size <= size
             ):
                 await watcher.wait()
         return info
@@ -110,7 +110,7 @@ class DatabaseStreams(Streams):
 
         return await self._database.write(append)
 
-    async def fetch_records(
+    async def read_records(
         self, id: str, after: int, until: int, limit: int
     ) -> Sequence[tuple[int, StreamRecord]]:
         sql = (

@@ -33,7 +33,7 @@ Change = Callable[[Task, datetime], Task]
 MAX_BATCH = 1000
 
 COMMENT = "id, task_id, body, author, created_at, updated_at"
-ATTACHMENT = "id, name, media_type, length(data), author, created_at"
+ATTACHMENT = "id, name, content_type, length(data), author, created_at"
 CHANGE = "id, task_id, field, old_value, new_value, actor, changed_at"
 FOLLOWING = "WHERE tenant = ? AND task_id = ? AND id > ? ORDER BY id LIMIT ?"
 # A comment or an attachment is hidden along with its task. The parameters: tenant, id, tenant.
@@ -74,7 +74,7 @@ class DatabaseTasks(Tasks):
 
         return await self._write(insert, creator)
 
-    async def find_tasks(
+    async def scan_tasks(
         self, where: TaskFilter, sort: TaskSort, descending: bool, limit: int, cursor: str | None
     ) -> Page[Task]:
         return await self._database.read(
@@ -111,7 +111,7 @@ class DatabaseTasks(Tasks):
 
         return await self._write(take, actor)
 
-    async def erase_task(self, task_id: int) -> bool:
+    async def drop_task(self, task_id: int) -> bool:
         def erase(writing: Writing) -> bool:
             db, tenant = writing.db, self._tenant
             if not select(db, tenant, TaskFilter(ids=[task_id], deleted=True), 1):
@@ -158,7 +158,7 @@ class DatabaseTasks(Tasks):
         return await self._write(change, actor)
 
     async def insert_attachment(
-        self, task_id: int, name: str, media_type: str, data: bytes, author: TaskActor | None
+        self, task_id: int, name: str, content_type: str, data: bytes, author: TaskActor | None
     ) -> TaskAttachment:
         def insert(writing: Writing) -> TaskAttachment:
             require_tasks(writing.db, self._tenant, [task_id])
@@ -166,19 +166,19 @@ class DatabaseTasks(Tasks):
             writing.db.execute(
                 "INSERT INTO onhand_tasks_attachments VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 *(self._tenant, new_id, task_id, writing.actor),
-                *(now.timestamp(), name, media_type, data),
+                *(now.timestamp(), name, content_type, data),
             )
             writing.note(task_id, "attachment", None, new_id)
-            return TaskAttachment(new_id, task_id, name, media_type, len(data), author, now)
+            return TaskAttachment(new_id, task_id, name, content_type, len(data), author, now)
 
         return await self._write(insert, author)
 
-    async def load_attachment(self, attachment_id: int) -> bytes | None:
+    async def read_attachment_data(self, attachment_id: int) -> bytes | None:
         sql = f"SELECT data FROM onhand_tasks_attachments WHERE {VISIBLE_PART}"
         row = await self._database.read(lambda db: db.one(sql, *self._part(attachment_id)))
         return None if row is None else bytes(row[0])
 
-    async def erase_part(
+    async def drop_part(
         self, kind: Literal["comment", "attachment"], part_id: int, actor: TaskActor | None
     ) -> bool:
         def erase(writing: Writing) -> bool:
@@ -199,8 +199,10 @@ class DatabaseTasks(Tasks):
     ) -> Sequence[TaskAttachment]:
         rows = await self._scan_parts("attachments", ATTACHMENT, task_id, after, limit)
         return [
-            TaskAttachment(n, task_id, name, media_type, size, actor_of(author), from_timestamp(at))
-            for n, name, media_type, size, author, at in rows
+            TaskAttachment(
+                n, task_id, name, content_type, size, actor_of(author), from_timestamp(at)
+            )
+            for n, name, content_type, size, author, at in rows
         ]
 
     async def scan_changes(self, task_id: int, after: int, limit: int) -> Sequence[TaskChange]:

@@ -62,7 +62,7 @@ SCHEMA = Schema(
             """CREATE TABLE onhand_tasks_attachments (
                 tenant {text} NOT NULL, id {integer} NOT NULL, task_id {integer} NOT NULL,
                 author {text}, created_at {real} NOT NULL, name {text} NOT NULL,
-                media_type {text} NOT NULL, data {blob} NOT NULL, PRIMARY KEY (tenant, id), """
+                content_type {text} NOT NULL, data {blob} NOT NULL, PRIMARY KEY (tenant, id), """
             + _OF_TASK
             + ")",
             """CREATE INDEX onhand_tasks_attachments_of

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from onhand.capabilities import Connection, Encoded, ThreadState, ThreadValue
+from onhand.capabilities import Connection, EncodedValue, ThreadState, ThreadValue
 from onhand_plugins.threads.row import ThreadRow
 from onhand_plugins.threads.tables import KEY, LIVE, THREAD
 
@@ -61,7 +61,7 @@ class DatabaseThreadState(ThreadState):
             return None
         length, is_json, small = row
         if small is not None:
-            return Encoded(small, bool(is_json))
+            return EncodedValue(small, bool(is_json))
         if length is not None and 0 in (length, last):
             return []
         return await self._thread.read(partial(self._read, key=key, last=last))
@@ -81,7 +81,7 @@ class DatabaseThreadState(ThreadState):
     ) -> None:
         await self._thread.write(lambda db: self._replace(db, key, change(self._read(db, key))))
 
-    async def delete_value(self, key: str) -> bool:
+    async def drop_value(self, key: str) -> bool:
         return await self._thread.write_existing(lambda db: self._delete(db, key), False)
 
     async def append_items(self, key: str, items: Sequence[bytes], keep: int | None) -> int | None:
@@ -122,7 +122,7 @@ class DatabaseThreadState(ThreadState):
             return None
         end, is_json, value = row
         if end is None:
-            return Encoded(value, bool(is_json))
+            return EncodedValue(value, bool(is_json))
         sql = f"SELECT value FROM onhand_threads_items WHERE {KEY} AND position >= ?"
         rows = db.all(f"{sql} ORDER BY position", *place, 0 if last is None else end - last)
         return [item for (item,) in rows]

@@ -105,7 +105,7 @@ class DatabaseVectors(Vectors):
         rest = f"{' AND '.join(conditions)} ORDER BY key LIMIT ?"
         return await self._entries(namespace, rest, *conditions.values(), limit)
 
-    async def delete_records(self, namespace: str, keys: Sequence[str]) -> int:
+    async def drop_records(self, namespace: str, keys: Sequence[str]) -> int:
         place = Place(self._tenant, namespace)
         sql = f"{DELETE} AND key IN ({marks(len(keys))}) AND {LIVE}"
         return await self._database.write(

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from onhand import Conflict, InvalidInput, LimitExceeded, Runtime
-from onhand.capabilities import FOREVER, KeyValue, NamespaceStats
+from onhand.capabilities import FOREVER, KeyValue, KeyValueStats
 
 __all__ = ["KeyValueConformance"]
 
@@ -114,7 +114,7 @@ class KeyValueConformance:
         assert await kv.get("ns", "a") is None
         assert await kv.get_many("ns", ["a", "b"]) == {}
         assert [key async for key in kv.keys("ns")] == []
-        assert await kv.stats("ns") == NamespaceStats("ns")
+        assert await kv.stats("ns") == KeyValueStats("ns")
         assert (await kv.list_namespaces()).items == []
         assert not await kv.touch("ns", "b", 60)
         assert not await kv.delete("ns", "c")
@@ -233,7 +233,7 @@ class KeyValueConformance:
         assert (await kv.list_namespaces(cursor=first.cursor)).items == ["c"]
         stats = await kv.stats("b")
         assert (stats.count, stats.size, stats.updated_at is None) == (2, 7, False)
-        assert await kv.stats("a") == NamespaceStats("a", default_ttl=60)
+        assert await kv.stats("a") == KeyValueStats("a", default_ttl=60)
         assert (await kv.delete_namespace("a"), await kv.delete_namespace("b")) == (0, 2)
         assert (await kv.list_namespaces()).items == ["c"]
 
@@ -244,7 +244,7 @@ class KeyValueConformance:
         for other in (blue, kv, red.shared):
             assert await other.get("ns", "k") is None
             assert (await other.list_namespaces()).items == []
-            assert await other.stats("ns") == NamespaceStats("ns")
+            assert await other.stats("ns") == KeyValueStats("ns")
             assert not await other.touch("ns", "k", BRIEF)
             assert await other.add("ns", "k", "other's")
             assert await other.delete_namespace("ns") == 1

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from onhand import Conflict, InvalidInput, LimitExceeded, NotFound, Runtime
-from onhand.capabilities import LeaseLapsed, NewMessage, Queue, QueueMessage, QueueStats
+from onhand.capabilities import LeaseLapsed, Queue, QueueDraft, QueueMessage, QueueStats
 from onhand.toolkit import every_item
 
 __all__ = ["QueueConformance"]
@@ -95,7 +95,7 @@ class QueueConformance:
         assert sorted(received) == list(range(120))
 
     async def test_batches_are_received_and_acked_together(self, queue: Queue) -> None:
-        receipts = await queue.publish_many("q", [*range(4), NewMessage("urgent", priority=1)])
+        receipts = await queue.publish_many("q", [*range(4), QueueDraft("urgent", priority=1)])
         batch = await queue.receive_many("q", 3)
         assert [message.payload for message in batch] == ["urgent", 0, 1]
         assert batch[0].id == receipts[-1].id
@@ -140,7 +140,7 @@ class QueueConformance:
                 tasks.start_soon(partial(queue.publish, "q", "first", idempotency_key="k"))
         first = await take(queue)
         await first.ack()
-        again = [NewMessage(n, idempotency_key=key) for n, key in enumerate("kjj")]
+        again = [QueueDraft(n, idempotency_key=key) for n, key in enumerate("kjj")]
         receipts = await queue.publish_many("q", again)
         assert [receipt.duplicate for receipt in receipts] == [True, False, True]
         assert (receipts[0].id, receipts[2].id) == (first.id, receipts[1].id)
@@ -247,7 +247,7 @@ class QueueConformance:
 
     async def test_partition_moves_on_past_the_dead_and_the_expired(self, queue: Queue) -> None:
         await queue.create_queue("q", max_attempts=1)
-        batch = [NewMessage("expires", ttl=BRIEF, partition_key="p"), "rejected", "lapses", "last"]
+        batch = [QueueDraft("expires", ttl=BRIEF, partition_key="p"), "rejected", "lapses", "last"]
         await queue.publish_many("q", batch, partition_key="p")
         await outlive(BRIEF)
         await (await take(queue)).reject()
@@ -340,7 +340,7 @@ class QueueConformance:
     async def test_messages_are_listed_page_by_page_without_leasing(self, queue: Queue) -> None:
         await queue.subscribe("q", "a")
         await queue.subscribe("q", "b")
-        await queue.publish_many("q", [0, NewMessage(1, priority=2), NewMessage(2, delay=LONG)])
+        await queue.publish_many("q", [0, QueueDraft(1, priority=2), QueueDraft(2, delay=LONG)])
         listing = every_item(lambda cursor: queue.list_messages("q", limit=2, cursor=cursor))
         listed = [(entry.subscriber, entry.payload) async for entry in listing]
         assert sorted(listed) == [(name, n) for name in "ab" for n in range(3)]

@@ -206,7 +206,7 @@ class StreamsConformance:
         for other in (streams, streams.for_tenant("blue"), red.shared):
             assert await other.get(id) is None
             assert (await other.list_streams()).items == []
-            assert list(await other.fetch_records(id, 0, 2, 1)) == []
+            assert list(await other.read_records(id, 0, 2, 1)) == []
             assert not await other.delete(id)
             for attempt in (other.append(id, 2), other.abort(id), _held(other, id)):
                 with pytest.raises(NotFound):

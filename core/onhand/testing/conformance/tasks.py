@@ -353,7 +353,7 @@ class TasksConformance:
         assert [await tasks.delete_comment(second.id) for _ in range(2)] == [True, False]
         assert await matching(tasks, text="second") == await matching(tasks, text="tpyo") == []
         data = bytes(range(256)) * 1000
-        file = await tasks.attach(1, "bücher.bin", data, media_type="a/b", author=BOT)
+        file = await tasks.attach(1, "bücher.bin", data, content_type="a/b", author=BOT)
         assert (file.size, await tasks.read_attachment(file.id)) == (len(data), data)
         assert (await tasks.list_attachments(1)).items == [file]
         assert [await tasks.delete_attachment(file.id) for _ in range(2)] == [True, False]
