@@ -10,7 +10,8 @@ import pytest
 from examples.support_bot import shop
 from onhand import ContextBuilder, Org, User
 from onhand.capabilities import Credentials, KeyValue
-from tests.support.uvicorn_server import events_of, running_uvicorn, wait_for
+from tests.support.uvicorn_server import events_of, running_uvicorn
+from tests.support.waiting import block_until
 
 SECRET = "a secret for tests, of 32 bytes or more"
 
@@ -181,7 +182,7 @@ def test_background_work_counts_turns_for_the_tenant(server, settings):
     def turns(kv):
         return kv.for_tenant("org:initech").get("usage", "turns")
 
-    wait_for(lambda: operate(settings, KeyValue, turns) == 1)
+    block_until(lambda: operate(settings, KeyValue, turns) == 1)
 
 
 def test_missing_wrong_and_revoked_credentials_get_401(server, settings):

@@ -7,7 +7,8 @@ import pytest
 from onhand import LimitExceeded, provides, tool
 from onhand.capabilities import KeyValue
 from onhand.testing import EventRecorder
-from tests.support.fakes import Cache, builder, until
+from tests.support.fakes import Cache, builder
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 

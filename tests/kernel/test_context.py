@@ -20,7 +20,8 @@ from onhand import (
     provides,
     tool,
 )
-from tests.support.fakes import Cache, Jobs, Mail, Notes, auth, builder, gather, until
+from tests.support.fakes import Cache, Jobs, Mail, Notes, auth, builder, gather
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 

@@ -17,7 +17,8 @@ from onhand import (
     provides,
     tool,
 )
-from tests.support.fakes import Cache, Jobs, Mail, builder, gather, until
+from tests.support.fakes import Cache, Jobs, Mail, builder, gather
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 

@@ -61,9 +61,3 @@ async def gather(*awaitables):
         for index, awaitable in enumerate(awaitables):
             await tasks.start(collect, index, awaitable)
     return results
-
-
-async def until(condition):
-    with anyio.fail_after(30):
-        while not condition():  # noqa: ASYNC110
-            await anyio.sleep(0.002)

@@ -26,12 +26,6 @@ class Sleeper:
         return found
 
 
-async def eventually(condition):
-    with anyio.fail_after(60):
-        while not condition():  # noqa: ASYNC110
-            await anyio.sleep(0.01)
-
-
 async def first_line(job):
     with anyio.fail_after(60):
         while "\n" not in (text := (await job.output()).text):  # noqa: ASYNC110

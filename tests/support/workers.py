@@ -1,12 +1,9 @@
 """Real `onhand worker` processes, and waiting for what they do."""
 
-import inspect
 import os
 import subprocess
 import sys
 from pathlib import Path
-
-import anyio
 
 from tests.support.cli import as_environment
 
@@ -45,13 +42,3 @@ class WorkerProcesses:
     def started(self):
         """How many have come as far as working."""
         return self.log.read_text().count("Working on")
-
-
-async def until(condition, patience=120):
-    """The first true result of a function, sync or async."""
-    with anyio.fail_after(patience):
-        while True:
-            result = condition()
-            if result := await result if inspect.isawaitable(result) else result:
-                return result
-            await anyio.sleep(0.01)

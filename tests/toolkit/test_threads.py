@@ -4,7 +4,8 @@ import anyio
 import pytest
 
 from onhand.toolkit import ThreadPool
-from tests.support.fakes import gather, until
+from tests.support.fakes import gather
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 

@@ -9,7 +9,8 @@ import pytest
 
 from onhand import Context, ContextCancelled, Toolset, UsageError, provides, tool
 from onhand.capabilities import KeyValue
-from tests.support.fakes import Cache, builder, gather, until
+from tests.support.fakes import Cache, builder, gather
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 

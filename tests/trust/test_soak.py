@@ -16,7 +16,8 @@ import pytest
 
 from onhand import Context, Inject, ServiceError, ToolCall, Toolset, agent, provides, tool
 from onhand.capabilities import KeyValue, Sandbox, Thread
-from tests.support.fakes import gather, until
+from tests.support.fakes import gather
+from tests.support.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.load]
 

@@ -7,7 +7,8 @@ import pytest
 
 from onhand.capabilities import Queue, QueueDraft, QueueStats
 from tests.support.cli import onhand
-from tests.support.workers import WorkerProcesses, until
+from tests.support.waiting import until
+from tests.support.workers import WorkerProcesses
 
 pytestmark = pytest.mark.anyio
 

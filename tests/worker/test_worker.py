@@ -21,7 +21,7 @@ from onhand import (
 )
 from onhand.capabilities import KeyValue, Queue, QueueMessage, QueueStats, WorkerDuty
 from onhand.worker import consumer, run_worker
-from tests.support.workers import until
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 

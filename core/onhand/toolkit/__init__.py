@@ -1,6 +1,7 @@
 """What plugins share, so that all services treat names, values, times and threads alike."""
 
 from onhand._kernel.errors import did_you_mean, summarize
+from onhand.toolkit._groups import ungrouped
 from onhand.toolkit._json import check_shape, decode_json, encode_json
 from onhand.toolkit._loop import Loop
 from onhand.toolkit._names import check_name, check_text, new_id, prefix_end, tenant_column
@@ -32,4 +33,5 @@ __all__ = [
     "summarize",
     "tenant_column",
     "to_timestamp",
+    "ungrouped",
 ]

@@ -5,12 +5,12 @@ import json
 import re
 from base64 import b64encode
 
-import anyio
 import pytest
 
 from tests.integrations.hosts import drivers
 from tests.integrations.hosts.scenario_app import PICTURE
 from tests.support.model_server import call
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -36,12 +36,6 @@ async def play(request, tmp_path_factory, model):
         host = drivers.framework(FRAMEWORKS[request.param], folder, model)
     async with host as play:
         yield play
-
-
-async def until(condition):
-    with anyio.fail_after(60):
-        while not condition():  # noqa: ASYNC110
-            await anyio.sleep(0.01)
 
 
 async def test_result_reaches_the_model(play):

@@ -6,7 +6,8 @@ import anyio
 import pytest
 
 from tests.support.options import program
-from tests.support.sandboxed import Sleeper, eventually
+from tests.support.sandboxed import Sleeper
+from tests.support.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("_needs_sandbox")]
 
@@ -91,7 +92,7 @@ async def test_job_outlives_its_context_and_each_line_is_shown_once(onhand_runti
 async def test_stopped_job_leaves_no_process(model):
     sleeper = Sleeper()
     job = await start(model, str(sleeper))
-    await eventually(sleeper.processes)
+    await until(sleeper.processes)
     assert (await model.ok("job_stop", job_id=job), sleeper.processes()) == ("[stopped]", [])
     assert await model.refused("job_stop", job_id="x") == "there is no job 'x'"
 

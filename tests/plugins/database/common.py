@@ -7,10 +7,9 @@ import threading
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
-import anyio
-
 from onhand import ContextBuilder
 from onhand.capabilities import Database, Schema
+from tests.support.waiting import until
 
 PATIENCE = 60
 
@@ -39,12 +38,6 @@ async def opened(settings, *schemas):
         for schema in schemas:
             await database.migrate(schema)
         yield database
-
-
-async def until(condition):
-    with anyio.fail_after(PATIENCE):
-        while not condition():  # noqa: ASYNC110
-            await anyio.sleep(0.005)
 
 
 class Gate:

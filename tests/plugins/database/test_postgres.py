@@ -9,10 +9,11 @@ import anyio
 import pytest
 
 from onhand import ServiceError, StorageError, UsageError
-from tests.plugins.database.common import ITEMS, PATIENCE, Gate, add, names, opened, until
+from tests.plugins.database.common import ITEMS, PATIENCE, Gate, add, names, opened
 from tests.support.engines import with_database
 from tests.support.postgres import running_postgres
 from tests.support.relay import Relay
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 

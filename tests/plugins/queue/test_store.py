@@ -6,7 +6,7 @@ import pytest
 from onhand import ContextBuilder, Misconfigured
 from onhand.capabilities import Database, Queue, QueueStats
 from onhand_plugins.queue import queues
-from tests.support.workers import until
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 

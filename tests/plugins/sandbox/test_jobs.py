@@ -10,7 +10,8 @@ import pytest
 
 from onhand import Conflict, InvalidInput, LimitExceeded, NotFound, UsageError
 from onhand.capabilities import Sandbox
-from tests.support.sandboxed import Sleeper, eventually, first_line
+from tests.support.sandboxed import Sleeper, first_line
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -53,7 +54,7 @@ async def test_job_outlives_its_context_but_not_the_runtime(build, provider):
             assert sleeper.processes()
     if sandbox.confined:
         assert sleeper.processes() == []
-    await eventually(lambda: not sleeper.processes())
+    await until(lambda: not sleeper.processes())
     assert not (await job.status()).running
     with pytest.raises(UsageError, match="shut down"):
         await sandbox.start("true")
@@ -154,7 +155,7 @@ async def test_cancelling_the_task_leaves_no_process(open_sandbox, provider):
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task
-        await eventually(lambda: not sleeper.processes())
+        await until(lambda: not sleeper.processes())
 
 
 @pytest.mark.load
@@ -191,11 +192,11 @@ async def test_killed_program_leaves_no_stand_in(root, tmp_path, repository):
         try:
             program.stdin.write(b"touch up; sleep 90\n")
             program.stdin.close()
-            await eventually((root / "up").exists)
+            await until((root / "up").exists)
             assert set(root.rglob("*")) > expected
         finally:
             program.kill()
-    await eventually(lambda: set(root.rglob("*")) == expected)
+    await until(lambda: set(root.rglob("*")) == expected)
 
 
 async def test_killed_program_leaves_no_process_and_the_next_clears_its_files(
@@ -207,10 +208,10 @@ async def test_killed_program_leaves_no_process_and_the_next_clears_its_files(
         try:
             program.stdin.write(f"{sleeper} & sleep 0.2; touch up; wait\n".encode())
             program.stdin.close()
-            await eventually((root / "up").exists)
+            await until((root / "up").exists)
         finally:
             program.kill()
-    await eventually(lambda: not sleeper.processes())
+    await until(lambda: not sleeper.processes())
     [abandoned] = home.iterdir()
     async with open_sandbox() as sandbox:
         await sandbox.run("rm up")

@@ -5,7 +5,8 @@ import pytest
 
 from onhand import Conflict, ContextBuilder, InvalidInput, LimitExceeded, NotFound
 from onhand.capabilities import Sandboxes
-from tests.support.sandboxed import Sleeper, eventually, first_line
+from tests.support.sandboxed import Sleeper, first_line
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -101,7 +102,7 @@ async def test_running_command_waits_out_a_pause(sandboxes):
         await anyio.sleep(0.1)
         assert results == []
         await sandbox.resume()
-        await eventually(lambda: results)
+        await until(lambda: results)
     assert results[0].ok
 
 

@@ -15,7 +15,7 @@ from onhand.worker import run_worker
 from onhand_plugins.schedule.settings import ScheduleSettings
 from onhand_plugins.schedule.webhooks import check_allowed
 from tests.support.options import program
-from tests.support.workers import until
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 

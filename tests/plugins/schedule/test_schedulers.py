@@ -9,7 +9,8 @@ from onhand import StorageError
 from onhand.capabilities import Database, Queue, QueueDestination, Schedules
 from onhand.toolkit import every_item
 from onhand.worker import run_worker
-from tests.support.workers import WorkerProcesses, until
+from tests.support.waiting import until
+from tests.support.workers import WorkerProcesses
 
 pytestmark = pytest.mark.anyio
 
