@@ -14,6 +14,7 @@ MAX_CONTENT_BYTES = 25 * 1024 * 1024
 MAX_RECIPIENTS = 100
 MAX_ATTACHMENTS = 100
 MAX_SUBJECT_BYTES = 2000
+MAX_ADDRESS_BYTES = 512
 
 EmailDirection: TypeAlias = Literal["in", "out"]
 EmailStatus: TypeAlias = Literal[
@@ -21,10 +22,12 @@ EmailStatus: TypeAlias = Literal[
 ]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]")
-_NAMED = re.compile(r'\s*(?:"(?P<quoted>(?:[^"\\]|\\.)*)"|(?P<name>[^<>@]*?))\s*<([^<>]*)>\s*')
+_NAMED = re.compile(r'(?:"(?P<quoted>(?:[^"\\]|\\.)*)"\s*|(?P<bare>[^<>@]*))<(?P<address>[^<>]*)>')
 # Without % and !, by which some servers would relay past an allow-list.
 _LOCAL_PART = re.compile(r"[\w#$&'*+/=?^`{|}~-]+(\.[\w#$&'*+/=?^`{|}~-]+)*", re.ASCII)
 _DOMAIN = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)*")
+# Python's codec follows IDNA 2003, which drops or respells these, and so names another domain.
+_RESPELLED = re.compile("[ßẞς\u200c\u200d]")
 _CONTENT_TYPE = re.compile(r"(?!multipart/)[\w.+-]+/[\w.+-]+", re.ASCII | re.IGNORECASE)
 
 
@@ -37,16 +40,15 @@ class EmailMailbox(NamedTuple):
     @staticmethod
     def parse(text: str) -> "EmailMailbox":
         """The mailbox in `a@example.com` or `Name <a@example.com>`."""
-        named = _NAMED.fullmatch(check_header(text, "an address", 512))
-        name = re.sub(r"\\(.)", r"\1", named["quoted"] or "") or named["name"] if named else ""
-        local, _, domain = (named[3] if named else text).strip().rpartition("@")
-        try:
-            domain = domain.encode("idna").decode().lower()
-        except UnicodeError:
-            domain = ""
+        name, address = "", _check_header(text, "an address", MAX_ADDRESS_BYTES).strip()
+        if named := _NAMED.fullmatch(address):
+            name = re.sub(r"\\(.)", r"\1", named["quoted"] or "") or (named["bare"] or "").strip()
+            address = named["address"].strip()
+        local, _, domain = address.rpartition("@")
+        domain = _ascii_domain(domain)
         if not (_LOCAL_PART.fullmatch(local) and _DOMAIN.fullmatch(domain)):
             raise InvalidInput(f"{text!r} is not one email address", fix="give several as a list")
-        return EmailMailbox(name or "", f"{local}@{domain}")
+        return EmailMailbox(name, f"{local}@{domain}")
 
     def __str__(self) -> str:
         quoted = re.sub(r'(["\\])', r"\\\1", self.name)
@@ -144,7 +146,7 @@ class EmailDraft:
         self.to, self.cc, self.bcc, self.reply_to = map(_mailboxes, (to, cc, bcc, reply_to))
         self.recipients = list(dict.fromkeys(box.address for box in self.to + self.cc + self.bcc))
         self.sender = None if sender is None else EmailMailbox.parse(sender)
-        self.subject = check_header(subject, "the subject", MAX_SUBJECT_BYTES)
+        self.subject = _check_header(subject, "the subject", MAX_SUBJECT_BYTES)
         self.text, self.html = text, html
         self.references = references
         self.attachments = attachments
@@ -161,7 +163,24 @@ class EmailDraft:
             raise LimitExceeded(f"a message holds at most {MAX_CONTENT_BYTES:,} bytes of content")
 
 
-def check_header(text: str, what: str, max_bytes: int) -> str:
+def one_line(text: str) -> str:
+    """A stranger's text, with spaces for what a header may not hold."""
+    return " ".join(_CONTROL.sub(" ", text).split())
+
+
+def _ascii_domain(domain: str) -> str:
+    """The domain as DNS spells it, or "" if it can't."""
+    if _RESPELLED.search(domain):
+        raise InvalidInput(
+            f"the domain {domain!r} has two spellings in ASCII", fix="give its xn-- form"
+        )
+    try:
+        return domain.encode("idna").decode().lower()
+    except UnicodeError:
+        return ""
+
+
+def _check_header(text: str, what: str, max_bytes: int) -> str:
     if _CONTROL.search(check_text(text, what, max_bytes)):
         raise InvalidInput(f"{what} holds a line break or another control character")
     return text
@@ -179,7 +198,7 @@ def _check_count(items: Sequence[object], limit: int, what: str) -> None:
 
 
 def _checked_size(attachment: EmailAttachment) -> int:
-    name = check_name(check_header(attachment.filename, "a file name", 255), "a file name")
+    name = check_name(_check_header(attachment.filename, "a file name", 255), "a file name")
     if "=?" in name:
         raise InvalidInput("a file name can't hold '=?': mail programs would decode what follows")
     if not _CONTENT_TYPE.fullmatch(attachment.content_type):

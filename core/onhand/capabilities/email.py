@@ -6,6 +6,7 @@ from typing import Unpack
 
 from onhand import Capability, InvalidInput, LimitExceeded, NotFound, TenantScoped
 from onhand.capabilities._email_types import (
+    MAX_ADDRESS_BYTES,
     MAX_MESSAGE_BYTES,
     MAX_RECIPIENTS,
     EmailAddress,
@@ -18,6 +19,7 @@ from onhand.capabilities._email_types import (
     EmailNotSent,
     EmailOptions,
     EmailStatus,
+    one_line,
 )
 from onhand.capabilities.schedule import WorkerDuty
 from onhand.toolkit import Page, check_limit, check_name, check_text
@@ -56,17 +58,20 @@ class Email(Capability, TenantScoped, WorkerDuty, name="email"):
         return await self.send_draft(EmailDraft(to, subject, text, **options))
 
     async def reply(
-        self, id: str, text: str | None = None, **options: Unpack[EmailOptions]
+        self, email_id: str, text: str | None = None, **options: Unpack[EmailOptions]
     ) -> EmailInfo:
         """Sends the next message in the thread of a stored one, to the other side."""
-        original = await self.get(id)
+        original = await self.get(email_id)
         if original is None:
-            raise NotFound(f"there is no message {id!r}")
-        incoming = original.direction == "in"
-        to = (original.reply_to or [original.sender]) if incoming else original.to
+            raise NotFound(f"there is no message {email_id!r}")
+        to = original.to
+        if original.direction == "in":
+            to = [one_line(text) for text in original.reply_to or [original.sender] if text]
+            if not to:
+                raise InvalidInput(f"the message {email_id!r} names nobody to reply to")
         if options.get("sender") is None:
-            options["sender"] = await self._own_address(original) if incoming else original.sender
-        subject = " ".join(original.subject.split())[:450]  # a stranger's, so it may be anything
+            options["sender"] = await self._own_address(original)
+        subject = one_line(original.subject)[:450]  # within the limit, in any script
         subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
         thread = [*original.references, *filter(None, [original.message_id])]
         return await self.send_draft(EmailDraft(to, subject, text, thread, **options))
@@ -84,11 +89,13 @@ class Email(Capability, TenantScoped, WorkerDuty, name="email"):
         recipients = [recipients] if isinstance(recipients, str) else recipients
         if len(recipients) > MAX_RECIPIENTS:
             raise LimitExceeded(f"a message has at most {MAX_RECIPIENTS} recipients")
-        return await self.take_in(raw, [check_text(r, "a recipient", 512) for r in recipients])
+        for recipient in recipients:
+            check_text(recipient, "a recipient", MAX_ADDRESS_BYTES)
+        return await self.insert_message(raw, recipients)
 
-    async def get(self, id: str) -> EmailMessage | None:
+    async def get(self, email_id: str) -> EmailMessage | None:
         """The message with its content, or `None`."""
-        return await self.read_message(check_name(id, "a message's id"))
+        return await self.read_message(check_name(email_id, "a message's id"))
 
     async def list_messages(
         self,
@@ -100,20 +107,21 @@ class Email(Capability, TenantScoped, WorkerDuty, name="email"):
         """A page of the messages, newest first."""
         if direction not in (None, "in", "out"):
             raise InvalidInput(f"a direction is 'in' or 'out', not {direction!r}")
-        return await self.scan_messages(direction, check_limit(limit), cursor)
+        check_text(cursor or "", "a cursor", 1024)
+        return await self.scan_messages(direction, check_limit(limit), cursor or None)
 
-    async def delete(self, id: str) -> bool:
+    async def delete(self, email_id: str) -> bool:
         """Removes a message, and says whether it existed. It is not taken in again."""
-        return await self.drop_message(check_name(id, "a message's id"))
+        return await self.drop_message(check_name(email_id, "a message's id"))
 
     async def create_address(self, address: str, *, queue: str | None = None) -> EmailAddress:
         """Routes an address's mail to this tenant, which may then send from it.
 
         It is a `Conflict` if another tenant owns the address.
         """
-        route = EmailAddress(
-            _key(address), queue if queue is None else check_name(queue, "a queue")
-        )
+        if queue is not None:
+            check_name(queue, "a queue")
+        route = EmailAddress(_key(address), queue)
         await self.write_address(route)
         return route
 
@@ -130,9 +138,12 @@ class Email(Capability, TenantScoped, WorkerDuty, name="email"):
         return await self.drop_address(_key(address))
 
     async def _own_address(self, original: EmailInfo) -> str | None:
+        """This tenant's address in a message. `None` stands for the default sender."""
+        if original.direction == "out":
+            return original.sender
         for text in [*original.to, *original.cc]:
             address = text.rpartition("<")[2].rstrip(">")
-            if await self.owns_address(address):
+            if await self.read_address(address):
                 return address
         return None
 
@@ -141,19 +152,15 @@ class Email(Capability, TenantScoped, WorkerDuty, name="email"):
         """Takes in the mailbox's new messages now, for all tenants, and gives their number."""
 
     @abstractmethod
-    async def owns_address(self, address: str) -> bool:
-        """Whether mail to `address` is routed to this tenant."""
-
-    @abstractmethod
     async def send_draft(self, draft: EmailDraft) -> EmailInfo:
         """Records and sends a message, as `send` describes."""
 
     @abstractmethod
-    async def take_in(self, raw: bytes, recipients: Sequence[str]) -> list[EmailInfo]:
+    async def insert_message(self, raw: bytes, recipients: Sequence[str]) -> list[EmailInfo]:
         """Stores and announces a message, as `receive` describes. No content makes it fail."""
 
     @abstractmethod
-    async def read_message(self, id: str) -> EmailMessage | None:
+    async def read_message(self, email_id: str) -> EmailMessage | None:
         """The message, or `None`."""
 
     @abstractmethod
@@ -163,12 +170,16 @@ class Email(Capability, TenantScoped, WorkerDuty, name="email"):
         """A page of the messages, newest first."""
 
     @abstractmethod
-    async def drop_message(self, id: str) -> bool:
+    async def drop_message(self, email_id: str) -> bool:
         """Removes a message."""
 
     @abstractmethod
     async def write_address(self, route: EmailAddress) -> None:
         """Stores a route, or changes the queue of one that this tenant has."""
+
+    @abstractmethod
+    async def read_address(self, address: str) -> EmailAddress | None:
+        """The route that mail to `address` takes, if it leads to this tenant."""
 
     @abstractmethod
     async def scan_addresses(self, after: str, limit: int) -> Sequence[EmailAddress]:

@@ -1,7 +1,6 @@
 """`onhand email`: look at mail, send it and take it in."""
 
 import sys
-from dataclasses import asdict
 from typing import Annotated, Literal
 
 import typer
@@ -14,12 +13,14 @@ from onhand.toolkit import every_item
 
 app = typer.Typer(name="email", help="Look at mail, send it and take it in.", no_args_is_help=True)
 
+_Id = Annotated[str, typer.Argument(metavar="ID")]
+
 
 @command(app, "list")
 async def list_messages(
     email: Email,
     direction: Annotated[Literal["in", "out"] | None, typer.Option(help="Only these.")] = None,
-    limit: int = 100,
+    limit: Annotated[int, typer.Option(help="The most messages to show.")] = 100,
     as_json: AsJson = False,
 ) -> None:
     """List the newest messages."""
@@ -28,23 +29,23 @@ async def list_messages(
         return print_json(page.items)
     rows = ((m.id, m.created_at, m.status, m.sender, ", ".join(m.to), m.subject) for m in page)
     print_table(("Id", "Time", "Status", "From", "To", "Subject"), rows)
+    if page.cursor:
+        print_text("There are more: raise --limit.")
 
 
 @command(app)
 async def show(
     email: Email,
-    id: str,
+    email_id: _Id,
     raw: Annotated[bool, typer.Option("--raw", help="Write it as an .eml file.")] = False,
 ) -> None:
     """Print a message as JSON."""
-    message = await email.get(id)
+    message = await email.get(email_id)
     if message is None:
-        raise NotFound(f"there is no message {id!r}")
+        raise NotFound(f"there is no message {email_id!r}")
     if not raw:
-        names = [attachment.filename for attachment in message.attachments]
-        print_json(
-            {k: v for k, v in asdict(message).items() if k != "raw"} | {"attachments": names}
-        )
+        fields = {name: value for name, value in vars(message).items() if name != "raw"}
+        print_json(fields | {"attachments": [file.filename for file in message.attachments]})
     elif sys.stdout.isatty():
         print_text(message.raw.decode(errors="replace").replace("\r\n", "\n"))
     else:
@@ -76,10 +77,10 @@ async def poll(email: Email) -> None:
 
 
 @command(app)
-async def delete(email: Email, id: str) -> None:
+async def delete(email: Email, email_id: _Id) -> None:
     """Remove a message."""
-    if not await email.delete(id):
-        raise NotFound(f"there is no message {id!r}")
+    if not await email.delete(email_id):
+        raise NotFound(f"there is no message {email_id!r}")
 
 
 @command(app)

@@ -17,7 +17,7 @@ from onhand import (
     provides,
     tool,
 )
-from onhand.capabilities import Database, Email, EmailMailbox, EmailNotSent, Queue
+from onhand.capabilities import Database, Email, EmailNotSent, Queue
 from onhand_plugins.email.settings import EmailSettings, Server
 
 
@@ -36,15 +36,8 @@ def _configured(settings: EmailSettings) -> None:
             "email.smtp_url is set, but the aiosmtplib package is missing",
             fix='pip install ".[email]"',
         )
-    _check_sender(settings)
-
-
-def _check_sender(settings: EmailSettings) -> None:
-    try:
-        if settings.sender is not None:
-            EmailMailbox.parse(settings.sender)
-    except InvalidInput as error:
-        raise Misconfigured(f"wrong setting email.sender: {error.reason}") from None
+    if settings.ca_file is not None and not settings.ca_file.is_file():
+        raise Misconfigured(f"email.ca_file, {settings.ca_file}, is not a file")
 
 
 def _describe_servers(settings: EmailSettings) -> str:
@@ -71,7 +64,7 @@ async def by_smtp(
         yield email
 
 
-@provides(Email, name="outbox", priority=None, when=_check_sender, describe=_describe_outbox)
+@provides(Email, name="outbox", priority=None, describe=_describe_outbox)
 async def to_outbox(
     database: Database, settings: EmailSettings, core: CoreSettings, queue: Queue | None = None
 ) -> AsyncIterator[Email]:

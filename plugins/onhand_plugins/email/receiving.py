@@ -16,6 +16,8 @@ TOO_LARGE = "it is past the size limit, so only its headers are here; the mailbo
 
 
 class Receiver:
+    """Serves all tenants, since a message's addresses say whose it is."""
+
     def __init__(
         self, database: Database, settings: EmailSettings, threads: ThreadPool, queue: Queue | None
     ) -> None:
@@ -44,11 +46,13 @@ class Receiver:
         def store(db: Connection) -> list[EmailInfo]:
             routes = {route for to in envelope or in_headers if (route := find_route(db, to))}
             stored = []
-            for tenant in sorted({tenant for tenant, _ in routes} or {""}):
+            for tenant in sorted({route.tenant for route in routes} or {""}):
                 sql = "INSERT INTO onhand_email_seen VALUES (?) ON CONFLICT DO NOTHING"
                 if db.execute(sql, f"{digest} {tenant}"):
                     stored.append(insert_message(db, tenant, new_id("mail"), status, summary, raw))
-                    for queue in sorted(name for owner, name in routes if owner == tenant and name):
+                    for queue in sorted(
+                        {r.queue for r in routes if r.tenant == tenant and r.queue}
+                    ):
                         view = self.require_queue().for_tenant(tenant or None)
                         view.publish_in(db, queue, {"email_id": stored[-1].id})
             return stored

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from typing import Any
 
 import anyio
 
@@ -23,6 +24,8 @@ from onhand_plugins.email.transports import Envelope, Outcome, Transport
 
 
 class Sender:
+    """Checks, records and sends the drafts of all tenants."""
+
     def __init__(
         self, database: Database, settings: EmailSettings, threads: ThreadPool, transport: Transport
     ) -> None:
@@ -39,21 +42,12 @@ class Sender:
                     fix="add it to email.allowed_recipients",
                 )
         sender = await self._choose_sender(tenant, draft.sender)
-        id = new_id("mail")
-        message_id = f"<{id}@{sender.address.rpartition('@')[2]}>"
+        email_id = new_id("mail")
+        message_id = f"<{email_id}@{sender.address.rpartition('@')[2]}>"
         raw = await self._threads.run(lambda: compose(draft, sender, message_id))
         if len(raw) > Email.max_message_bytes:
             raise LimitExceeded(f"a message is larger than {Email.max_message_bytes:,} bytes")
-        summary = {
-            **{
-                name: list(map(str, getattr(draft, name)))
-                for name in ("to", "cc", "bcc", "reply_to")
-            },
-            "sender": str(sender),
-            "subject": draft.subject,
-            "message_id": message_id,
-            "references": draft.references,
-        }
+        summary = _summary(draft, sender, message_id)
         key = draft.idempotency_key
 
         def claim(db: Connection) -> EmailInfo:
@@ -62,24 +56,13 @@ class Sender:
                 db.execute(f"DELETE {with_key} AND status = 'failed'", tenant, key)
                 if earlier := db.one(f"SELECT {INFO} {with_key}", tenant, key):
                     return EmailInfo(**info_fields(earlier))
-            return insert_message(db, tenant, id, "sending", summary, raw, key)
+            return insert_message(db, tenant, email_id, "sending", summary, raw, key)
 
         with anyio.CancelScope(shield=True):  # or a record could stay "sending" and never be sent
             info = await self._database.write(claim, lock=key and f"email {tenant} {key}")
-        if info.id == id:
-            outcome = Outcome("unknown", error="the sender was cancelled while it was sending")
-            try:
-                envelope = Envelope(id, sender.address, draft.recipients, raw)
-                outcome = await self._threads.run(lambda: self._transport(envelope))
-            finally:
-                details = json.dumps(
-                    {**summary, "refused": outcome.refused, "error": outcome.error}
-                )
-                sql = "UPDATE onhand_email SET status = ?, summary = ? WHERE id = ?"
-                with anyio.CancelScope(shield=True):
-                    await self._database.write(
-                        lambda db: db.execute(sql, outcome.status, details, id)
-                    )
+        if info.id == email_id:
+            envelope = Envelope(email_id, sender.address, draft.recipients, raw)
+            outcome = await self._transmit(envelope, summary)
             info = replace(info, **outcome._asdict())
         if info.status in ("failed", "unknown"):
             verdict = "was not sent" if info.status == "failed" else "may not have been sent"
@@ -88,18 +71,43 @@ class Sender:
             raise error
         return info
 
+    async def _transmit(self, envelope: Envelope, summary: dict[str, Any]) -> Outcome:
+        """Hands a message over, and records how that ended, even if the caller is cancelled."""
+        outcome = Outcome("unknown", error="the sender was interrupted while it was sending")
+        try:
+            outcome = await self._threads.run(lambda: self._transport(envelope))
+        finally:
+            details = json.dumps({**summary, "refused": outcome.refused, "error": outcome.error})
+            sql = "UPDATE onhand_email SET status = ?, summary = ? WHERE id = ?"
+            with anyio.CancelScope(shield=True):
+                await self._database.write(
+                    lambda db: db.execute(sql, outcome.status, details, envelope.email_id)
+                )
+        return outcome
+
     async def _choose_sender(self, tenant: str, wanted: EmailMailbox | None) -> EmailMailbox:
-        default = EmailMailbox.parse(self._settings.sender) if self._settings.sender else None
-        sender = wanted or default
+        sender = wanted or self._settings.default_sender
         if sender is None:
             raise Misconfigured(
                 "the message has no sender", fix="set email.sender, or pass sender="
             )
-        if default is None or sender.address.lower() != default.address.lower():
+        if not self._settings.is_default_sender(sender.address):
             route = await self._database.read(lambda db: find_route(db, sender.address))
-            if route is None or route[0] != tenant:
+            if route is None or route.tenant != tenant:
                 raise InvalidInput(
                     f"{sender.address} is not one of this tenant's addresses",
                     fix="claim it with create_address()",
                 )
         return sender
+
+
+def _summary(draft: EmailDraft, sender: EmailMailbox, message_id: str) -> dict[str, Any]:
+    """The fields of `EmailInfo` that the draft settles."""
+    mailboxes = {"to": draft.to, "cc": draft.cc, "bcc": draft.bcc, "reply_to": draft.reply_to}
+    return {
+        **{name: list(map(str, boxes)) for name, boxes in mailboxes.items()},
+        "sender": str(sender),
+        "subject": draft.subject,
+        "message_id": message_id,
+        "references": draft.references,
+    }

@@ -17,7 +17,6 @@ from onhand.capabilities import (
     EmailDirection,
     EmailDraft,
     EmailInfo,
-    EmailMailbox,
     EmailMessage,
     Queue,
 )
@@ -51,7 +50,7 @@ class DatabaseEmail(Email):
             raise Unavailable("no SMTP server is set", fix="set ONHAND_EMAIL__SMTP_URL")
         return await self._sender.send(self._tenant, draft)
 
-    async def take_in(self, raw: bytes, recipients: Sequence[str]) -> list[EmailInfo]:
+    async def insert_message(self, raw: bytes, recipients: Sequence[str]) -> list[EmailInfo]:
         return await self._receiver.take_in(raw, recipients)
 
     async def poll(self) -> int:
@@ -67,9 +66,9 @@ class DatabaseEmail(Email):
             with anyio.move_on_after(self._settings.poll_interval):
                 await stopping.wait()
 
-    async def read_message(self, id: str) -> EmailMessage | None:
+    async def read_message(self, email_id: str) -> EmailMessage | None:
         sql = f"SELECT {INFO}, raw FROM onhand_email WHERE tenant = ? AND id = ?"
-        row = await self._database.read(lambda db: db.one(sql, self._tenant, id))
+        row = await self._database.read(lambda db: db.one(sql, self._tenant, email_id))
         if row is None:
             return None
         content = await self._threads.run(lambda: read_content(row[-1]))
@@ -93,17 +92,20 @@ class DatabaseEmail(Email):
         page = Page.cut(rows, limit, lambda row: str(row[-1]))
         return Page([EmailInfo(**info_fields(row)) for row in page], page.cursor)
 
-    async def drop_message(self, id: str) -> bool:
-        return await self._changes("DELETE FROM onhand_email WHERE tenant = ? AND id = ?", id)
+    async def drop_message(self, email_id: str) -> bool:
+        return await self._changes("DELETE FROM onhand_email WHERE tenant = ? AND id = ?", email_id)
 
-    async def owns_address(self, address: str) -> bool:
+    async def read_address(self, address: str) -> EmailAddress | None:
         route = await self._database.read(lambda db: find_route(db, address))
-        return route is not None and route[0] == self._tenant
+        if route is None or route.tenant != self._tenant:
+            return None
+        return EmailAddress(route.address, route.queue)
 
     async def write_address(self, route: EmailAddress) -> None:
         if route.queue is not None:
             self._receiver.require_queue()
-        sender = self._settings.sender and EmailMailbox.parse(self._settings.sender).address.lower()
+        # Replies to the common sender are everyone's. Its +tags are there to be handed out.
+        is_reserved = bool(self._tenant) and self._settings.is_default_sender(route.address)
         sql = (
             "INSERT INTO onhand_email_addresses (tenant, address, queue) VALUES (?, ?, ?)"
             " ON CONFLICT (address) DO UPDATE SET queue = excluded.queue"
@@ -111,9 +113,8 @@ class DatabaseEmail(Email):
         )
 
         def claim(db: Connection) -> None:
-            # Replies to the common sender are everyone's. Its +tags are there to be handed out.
-            owner = (find_route(db, route.address) or [""])[0]
-            is_free = owner in ("", self._tenant) and not (self._tenant and route.address == sender)
+            current = find_route(db, route.address)
+            is_free = not is_reserved and (current is None or current.tenant in ("", self._tenant))
             if not (is_free and db.execute(sql, self._tenant, route.address, route.queue)):
                 raise Conflict(f"the address {route.address} is taken")
 

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, field_validator
 
-from onhand import Misconfigured, Settings
+from onhand import InvalidInput, Misconfigured, Settings
+from onhand.capabilities import EmailMailbox
 
 _PORTS = {"smtps": 465, "smtp": 587, "smtp+plain": 25, "imaps": 993, "imap": 143}
 
@@ -23,13 +24,45 @@ class EmailSettings(Settings, section="email"):
     poll_interval: float = Field(default=30, gt=0)
     timeout: float = Field(default=60, gt=0)
 
+    @field_validator("sender")
+    @classmethod
+    def _is_a_mailbox(cls, sender: str | None) -> str | None:
+        try:
+            if sender is not None:
+                EmailMailbox.parse(sender)
+        except InvalidInput as error:
+            raise ValueError(error.reason) from None
+        return sender
+
+    @field_validator("allowed_recipients")
+    @classmethod
+    def _spelled_as_recipients_are(cls, entries: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return None if entries is None else tuple(map(_allowed, entries))
+
+    @property
+    def default_sender(self) -> EmailMailbox | None:
+        """The mailbox that `sender` names."""
+        return None if self.sender is None else EmailMailbox.parse(self.sender)
+
+    def is_default_sender(self, address: str) -> bool:
+        """Whether this is the address of `sender`, which every tenant may send from."""
+        default = self.default_sender
+        return default is not None and default.address.lower() == address.lower()
+
     def allows(self, address: str) -> bool:
-        if self.allowed_recipients is None:
-            return True
+        """Whether mail may go to a parsed address."""
         spellings = {address.lower(), "@" + address.rpartition("@")[2]}
-        return any(
-            entry.lower().removeprefix("*") in spellings for entry in self.allowed_recipients
-        )
+        return self.allowed_recipients is None or not spellings.isdisjoint(self.allowed_recipients)
+
+
+def _allowed(entry: str) -> str:
+    """An address or an `@domain`, in lower-case ASCII."""
+    text = entry.strip().removeprefix("*")
+    stand_in = "anyone" if text.startswith("@") else ""
+    try:
+        return EmailMailbox.parse(stand_in + text).address.lower().removeprefix(stand_in)
+    except InvalidInput:
+        raise ValueError(f"{entry!r} is not an address or an @domain") from None
 
 
 class Server(NamedTuple):

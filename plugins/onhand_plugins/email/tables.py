@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from onhand.capabilities import Connection, EmailInfo, Schema
 from onhand.toolkit import from_timestamp
@@ -32,6 +32,14 @@ SCHEMA = Schema(
 INFO = "id, direction, status, created_at, length(raw), summary"
 
 
+class Route(NamedTuple):
+    """A row of the addresses."""
+
+    tenant: str
+    address: str
+    queue: str | None
+
+
 def info_fields(row: Sequence[Any]) -> dict[str, Any]:
     """The fields of an `EmailInfo`, from the columns `INFO`."""
     summary = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(row[5]).items()}
@@ -43,7 +51,7 @@ def info_fields(row: Sequence[Any]) -> dict[str, Any]:
 def insert_message(
     db: Connection,
     tenant: str,
-    id: str,
+    email_id: str,
     status: str,
     summary: Mapping[str, Any],
     raw: bytes,
@@ -53,18 +61,18 @@ def insert_message(
         "INSERT INTO onhand_email"
         " (tenant, id, direction, status, created_at, idempotency_key, summary, raw)"
         f" VALUES (?, ?, ?, ?, {{now}}, ?, ?, ?) RETURNING {INFO}",
-        *(tenant, id, "out" if status == "sending" else "in", status, idempotency_key),
+        *(tenant, email_id, "out" if status == "sending" else "in", status, idempotency_key),
         *(json.dumps(summary), raw),
     )
     return EmailInfo(**info_fields(row))
 
 
-def find_route(db: Connection, address: str) -> tuple[str, str | None] | None:
-    """The tenant and the queue for an address. An unowned `a+tag@` goes where `a@` does."""
+def find_route(db: Connection, address: str) -> Route | None:
+    """Where mail to an address goes. An unowned `a+tag@` goes where `a@` does."""
     address = address.lower().replace("\0", "")
     local, _, domain = address.rpartition("@")
     for candidate in dict.fromkeys([address, f"{local.partition('+')[0]}@{domain}"]):
-        sql = "SELECT tenant, queue FROM onhand_email_addresses WHERE address = ?"
+        sql = "SELECT tenant, address, queue FROM onhand_email_addresses WHERE address = ?"
         if row := db.one(sql, candidate):
-            return row[0], row[1]
+            return Route(*row)
     return None

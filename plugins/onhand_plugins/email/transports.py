@@ -13,7 +13,7 @@ from onhand_plugins.email.settings import EmailSettings, Server
 
 
 class Envelope(NamedTuple):
-    id: str
+    email_id: str
     sender: str
     recipients: Sequence[str]
     raw: bytes
@@ -31,7 +31,7 @@ Transport: TypeAlias = Callable[[Envelope], Outcome]
 def write_to_folder(folder: Path, envelope: Envelope) -> Outcome:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder / f"{envelope.id}.eml").write_bytes(envelope.raw)
+        (folder / f"{envelope.email_id}.eml").write_bytes(envelope.raw)
     except OSError as error:
         return Outcome("failed", error=f"can't write to the outbox: {error.strerror}")
     return Outcome("sent")

@@ -8,7 +8,6 @@ import shutil
 import ssl
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
@@ -18,6 +17,7 @@ from aiosmtpd.smtp import AuthResult
 
 from tests.support.options import program
 from tests.support.postgres import free_port
+from tests.support.waiting import block_until
 
 PASSWORD = "hunter2/é"
 CREDENTIALS = "user:hunter2%2F%C3%A9"
@@ -156,11 +156,8 @@ def dovecot(authority):
     (folder / "dovecot.conf").write_text(config, "utf-8")
     with subprocess.Popen([binary, "-F", "-c", folder / "dovecot.conf"]) as process:
         try:
-            deadline = time.monotonic() + 60
-            while not (folder / "run/master.pid").exists():
-                assert process.poll() is None
-                assert time.monotonic() < deadline
-                time.sleep(0.02)
+            block_until(lambda: (folder / "run/master.pid").exists() or process.poll() is not None)
+            assert process.poll() is None
             yield Dovecot(ports)
         finally:
             process.terminate()

@@ -108,17 +108,18 @@ def test_no_message_makes_parsing_fail(raw):
     assert set(read_content(raw)) <= {"text", "html", "attachments"}
 
 
-def test_commands(tmp_path):
+def test_commands_route_take_in_show_and_delete_mail(tmp_path):
     def run(*arguments, **options):
         settings = {"data_dir": tmp_path, "providers": {"email": "outbox"}}
         return onhand("email", *arguments, "--tenant", "red", settings=settings, **options).stdout
 
     run("route", "help@example.com")
-    id = run("receive", input=mail("[b]Hi"), text=False).decode().strip()
+    email_id = run("receive", input=mail("[b]Hi"), text=False).decode().strip()
     run("send", "to@example.com", "Out", "text")
     assert "help@example.com" in run("addresses")
     assert "[b]Hi" in run("list", "--direction", "in")
-    assert json.loads(run("show", id))["text"] == "Body\n"
-    assert run("show", id, "--raw", text=False) == mail("[b]Hi")
-    run("delete", id)
+    assert "There are more" in run("list", "--limit", 1)
+    assert json.loads(run("show", email_id))["text"] == "Body\n"
+    assert run("show", email_id, "--raw", text=False) == mail("[b]Hi")
+    run("delete", email_id)
     assert [message["subject"] for message in json.loads(run("list", "--json"))] == ["Out"]

@@ -4,7 +4,7 @@ from email import message_from_bytes, policy
 import pytest
 
 from onhand import ContextBuilder, InvalidInput, Misconfigured
-from onhand.capabilities import Email, EmailAttachment, EmailNotSent
+from onhand.capabilities import Email, EmailAttachment, EmailMailbox, EmailNotSent
 from onhand.testing.conformance import EmailConformance
 
 pytestmark = [
@@ -138,3 +138,46 @@ async def test_wrong_url_fails_the_build_without_showing_itself(url):
     with pytest.raises(Misconfigured, match=r"email\.smtp_url") as caught:
         await ContextBuilder({"email": {"smtp_url": url}}).build().__aenter__()
     assert "hunter2" not in str(caught.value)
+
+
+async def test_allow_list_matches_a_domain_in_either_spelling():
+    allowed = ["*@Bücher.example", "One <one@xn--caf-dma.example>"]
+    builder = ContextBuilder({"email": {"allowed_recipients": allowed}}).use(Email, "outbox")
+    async with builder.build() as runtime:
+        email = await runtime.require(Email)
+        assert (await email.send(["a@bücher.example", "One@café.example"], "s")).status == "sent"
+        with pytest.raises(InvalidInput, match="not an allowed"):
+            await email.send("two@café.example", "s")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("allowed_recipients", ["example.com"]), ("sender", "team"), ("ca_file", "absent.pem")],
+)
+async def test_setting_that_cannot_work_fails_the_build(name, value):
+    with pytest.raises(Misconfigured, match=rf"email\.{name}"):
+        await (
+            ContextBuilder({"email": {"smtp_url": "smtp://127.0.0.1", name: value}})
+            .build()
+            .__aenter__()
+        )
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        (" a@Example.com ", ""),
+        ("<a@example.com>", ""),
+        (" Größe, Büro  < a@example.com > ", "Größe, Büro"),
+        (r'"A \"B\" <c@d>" <a@example.com>', 'A "B" <c@d>'),
+    ],
+)
+def test_mailbox_is_read_in_each_of_its_forms(text, name):
+    mailbox = EmailMailbox.parse(text)
+    assert mailbox == EmailMailbox.parse(str(mailbox)) == (name, "a@example.com")
+
+
+def test_domain_is_never_respelled_as_another():
+    with pytest.raises(InvalidInput, match="two spellings"):
+        EmailMailbox.parse("a@straße.example")
+    assert EmailMailbox.parse("a@xn--strae-oqa.example").address == "a@xn--strae-oqa.example"

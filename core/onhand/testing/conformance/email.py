@@ -83,6 +83,19 @@ class EmailConformance:
         assert answer.to == ('"Sender" <sender@example.com>',)
         assert b"In-Reply-To: <2@x>\r\nReferences: <1@x>\r\n <2@x>\r\n" in message.raw
 
+    async def test_reply_is_not_stopped_by_control_characters_in_the_original(
+        self, email: Email
+    ) -> None:
+        raw = incoming(TO, "=?utf-8?q?a=1B=00b?=").replace(b"Sender", b"=?utf-8?q?c=7Fd?=")
+        [question] = await email.receive(raw)
+        answer = await email.reply(question.id, "Yes")
+        assert (answer.subject, answer.to) == ("Re: a b", ('"c d" <sender@example.com>',))
+
+    async def test_reply_to_a_message_without_a_sender_is_refused(self, email: Email) -> None:
+        [anonymous] = await email.receive(b"Subject: Hello\r\n\r\n")
+        with pytest.raises(InvalidInput, match="nobody to reply to"):
+            await email.reply(anonymous.id, "Yes")
+
     async def test_addresses_route_mail_and_tenants_stay_apart(self, email: Email) -> None:
         red, blue = email.for_tenant("red"), email.for_tenant("blue")
         await red.create_address("Red@Example.com")
