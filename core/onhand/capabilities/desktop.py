@@ -6,11 +6,11 @@ from typing import Literal
 
 from onhand import Capability, Image
 
-__all__ = ["Desktop", "PreviewError"]
+__all__ = ["Desktop", "DesktopPreviewError"]
 
 
 @dataclass(frozen=True)
-class PreviewError:
+class DesktopPreviewError:
     """Something that went wrong in the previewed page. `str()` gives a line for a model.
 
     Errors are equal if they differ only in `line`, `count` and `late`, so one that an edit
@@ -55,7 +55,7 @@ class Desktop(Capability, name="desktop"):
         """The page that `check_for_errors` loads, if there is one."""
         return None
 
-    async def check_for_errors(self, *, reload: bool = True) -> list[PreviewError]:
+    async def check_for_errors(self, *, reload: bool = True) -> list[DesktopPreviewError]:
         """The preview's uncaught exceptions, console errors and failed requests, each once.
 
         The page is loaded afresh, and then stays open: `reload=False` gives all its errors so

@@ -12,13 +12,13 @@ from typing import Literal, TypeAlias
 from onhand import Capability, InvalidInput, NotFound, TenantScoped
 from onhand.toolkit import Duration, Page
 
-__all__ = ["FileInfo", "Workspace", "WorkspacePath"]
+__all__ = ["Workspace", "WorkspaceEntry", "WorkspacePath"]
 
 WorkspacePath: TypeAlias = str | PathLike[str]
 
 
 @dataclass(frozen=True)
-class FileInfo:
+class WorkspaceEntry:
     """One entry of a workspace. `path` starts at the top, with forward slashes."""
 
     path: str
@@ -47,13 +47,13 @@ class Workspace(Capability, TenantScoped, name="workspace"):
         """Makes or replaces a file in one step, and makes the folders above it."""
 
     @abstractmethod
-    async def stat(self, path: WorkspacePath) -> FileInfo:
+    async def stat(self, path: WorkspacePath) -> WorkspaceEntry:
         """What `path` leads to, following links."""
 
     @abstractmethod
     async def list_files(
         self, path: WorkspacePath = ".", *, limit: int = 100, cursor: str | None = None
-    ) -> Page[FileInfo]:
+    ) -> Page[WorkspaceEntry]:
         """A folder's entries by name. Links are listed as links."""
 
     @abstractmethod

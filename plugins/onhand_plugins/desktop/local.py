@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 import anyio
 
 from onhand import Image, OnhandError, ServiceError
-from onhand.capabilities import Desktop, PreviewError
+from onhand.capabilities import Desktop, DesktopPreviewError
 from onhand.toolkit import ThreadPool, check_name, check_text, summarize
 from onhand_plugins.desktop import notifications
 from onhand_plugins.desktop.settings import DesktopSettings
@@ -50,7 +50,7 @@ class LocalDesktop(Desktop):
         url = self._settings.preview_url
         return None if url is None else str(url)
 
-    async def check_for_errors(self, *, reload: bool = True) -> list[PreviewError]:
+    async def check_for_errors(self, *, reload: bool = True) -> list[DesktopPreviewError]:
         if self.preview_url is None:
             return []
         if self._preview is None:

@@ -11,7 +11,7 @@ import anyio
 from playwright.async_api import Browser, Error
 
 from onhand import ServiceError, UsageError
-from onhand.capabilities import PreviewError
+from onhand.capabilities import DesktopPreviewError
 from onhand.toolkit import Loop
 from onhand_plugins.desktop.browser import BLOCKED, first_line, open_browser
 from onhand_plugins.desktop.settings import DesktopSettings
@@ -37,7 +37,7 @@ class Preview:
         self._thread = threading.Thread(target=self._serve, name="onhand preview", daemon=True)
         self._thread.start()
 
-    async def check(self, reload: bool) -> list[PreviewError]:
+    async def check(self, reload: bool) -> list[DesktopPreviewError]:
         return await self._on_thread(self._check(reload))
 
     async def close(self) -> None:
@@ -60,7 +60,7 @@ class Preview:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._closed.wait())
 
-    async def _check(self, reload: bool) -> list[PreviewError]:
+    async def _check(self, reload: bool) -> list[DesktopPreviewError]:
         async with self._turn:
             if not reload and self._visit is not None:
                 return self._visit.report()

@@ -7,22 +7,22 @@ from typing import Any, Literal
 
 from playwright.async_api import BrowserContext, ConsoleMessage, Request, Response, WebError
 
-from onhand.capabilities import PreviewError
+from onhand.capabilities import DesktopPreviewError
 from onhand_plugins.desktop.browser import BLOCKED
 
 MAX_ERRORS = 100
 MAX_CHARACTERS = 2000
 LONGEST_WAIT = 10  # times `settle`, for a page that is never quiet
 BLOCKED_HINT = "blocked, as its origin is not in desktop.allowed_origins"
-TOO_MANY = PreviewError("console", f"errors past the first {MAX_ERRORS} were left out")
+TOO_MANY = DesktopPreviewError("console", f"errors past the first {MAX_ERRORS} were left out")
 
 
 class Visit:
     def __init__(self, profile: BrowserContext) -> None:
         self.profile = profile
-        self._errors: dict[PreviewError, PreviewError] = {}
+        self._errors: dict[DesktopPreviewError, DesktopPreviewError] = {}
         self._syntax_errors: dict[str, tuple[str, int]] = {}
-        self._reported: set[PreviewError] = set()
+        self._reported: set[DesktopPreviewError] = set()
         self._loading: set[Request] = set()
         self._last_activity = time.monotonic()
         profile.on("weberror", self._on_exception)
@@ -49,15 +49,15 @@ class Visit:
         # Its answer comes after all that the page has logged so far, however busy the machine.
         await page.wait_for_function("true", timeout=0, polling=20)
 
-    def report(self) -> list[PreviewError]:
+    def report(self) -> list[DesktopPreviewError]:
         self._reported = set(self._errors)
         return [self._located(error) for error in self._errors.values()]
 
-    def unreported(self) -> list[PreviewError]:
+    def unreported(self) -> list[DesktopPreviewError]:
         late = (error for error in self._errors.values() if error not in self._reported)
         return [replace(self._located(error), late=True) for error in late]
 
-    def _located(self, error: PreviewError) -> PreviewError:
+    def _located(self, error: DesktopPreviewError) -> DesktopPreviewError:
         """Playwright takes an exception's place from its stack, and a syntax error has none."""
         if error.url or error.message not in self._syntax_errors:
             return error
@@ -72,7 +72,9 @@ class Visit:
         line_from_zero: int | None = None,
     ) -> None:
         line = line_from_zero + 1 if url and line_from_zero is not None else None
-        error = PreviewError(kind, _bounded(message), _place(url, kind) if url else None, line)
+        error = DesktopPreviewError(
+            kind, _bounded(message), _place(url, kind) if url else None, line
+        )
         if error not in self._errors and len(self._errors) >= MAX_ERRORS:
             error = TOO_MANY
         known = self._errors.get(error)

@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from onhand import LimitExceeded, OnhandError, ServiceError
-from onhand.capabilities import CommandResult, Sandbox, SandboxCommand, SandboxJob
+from onhand.capabilities import Sandbox, SandboxCommand, SandboxJob, SandboxResult
 from onhand.toolkit import Page, check_limit, check_text
 from onhand_plugins.sandbox.jobs import LocalJob
 from onhand_plugins.sandbox.launcher import Launcher, ReadOnlyPaths
@@ -35,7 +35,7 @@ class Runner:
         self._busy = 0
         self._starting_jobs = 0
 
-    async def run(self, command: SandboxCommand, read_only: ReadOnlyPaths | None) -> CommandResult:
+    async def run(self, command: SandboxCommand, read_only: ReadOnlyPaths | None) -> SandboxResult:
         settings = self.launcher.settings
         limit = command.max_output or settings.max_output
         out, err = Capture(limit), Capture(limit)
@@ -46,7 +46,7 @@ class Runner:
             if not timed_out:
                 process.check_started(out if command.merge_stderr else err)
         (stdout, out_omitted), (stderr, err_omitted) = out.read(), err.read()
-        return CommandResult(code, stdout, stderr, timed_out, out_omitted + err_omitted, duration)
+        return SandboxResult(code, stdout, stderr, timed_out, out_omitted + err_omitted, duration)
 
     async def start(self, command: SandboxCommand, read_only: ReadOnlyPaths | None) -> SandboxJob:
         self._check_admitted()
@@ -113,7 +113,7 @@ class LocalSandbox(Sandbox):
     def confined(self) -> bool:
         return self._runner.launcher.confined
 
-    async def run_command(self, command: SandboxCommand) -> CommandResult:
+    async def run_command(self, command: SandboxCommand) -> SandboxResult:
         return await self._runner.run(command, self._read_only)
 
     async def start_command(self, command: SandboxCommand) -> SandboxJob:

@@ -29,7 +29,7 @@ class LocalSandboxes(Sandboxes):
         return view
 
     async def create_sandbox(
-        self, snapshot: str | None, metadata: Mapping[str, str]
+        self, snapshot_id: str | None, metadata: Mapping[str, str]
     ) -> DisposableSandbox:
         own = self._by_tenant.setdefault(self._tenant, {})
         if len(own) >= self._supervisor.settings.max_sandboxes:
@@ -39,8 +39,8 @@ class LocalSandboxes(Sandboxes):
             )
         sandbox = LocalDisposable(self._supervisor, self._snapshots, metadata, own)
         try:
-            if snapshot is not None:
-                await self._snapshots.restore(snapshot, sandbox.folder)
+            if snapshot_id is not None:
+                await self._snapshots.restore(snapshot_id, sandbox.folder)
         except BaseException:
             with anyio.CancelScope(shield=True):
                 await sandbox.destroy()

@@ -14,7 +14,7 @@ from pathlib import Path, PurePath
 from typing import BinaryIO, Literal
 
 from onhand import Conflict, InvalidInput, LimitExceeded, NotFound, OnhandError, StorageError
-from onhand.capabilities import FileInfo
+from onhand.capabilities import WorkspaceEntry
 from onhand.toolkit import from_timestamp
 
 _BY_DESCRIPTOR = os.open in os.supports_dir_fd
@@ -60,12 +60,12 @@ def write(top: Path, path: PurePath, data: bytes) -> None:
                 os.fsync(folder)
 
 
-def describe(top: Path, path: PurePath) -> FileInfo:
+def describe(top: Path, path: PurePath) -> WorkspaceEntry:
     with _entry(top, path) as (folder, name):
         return _info(path, os.lstat(name, dir_fd=folder))
 
 
-def list_folder(top: Path, path: PurePath, after: str, count: int) -> list[FileInfo]:
+def list_folder(top: Path, path: PurePath, after: str, count: int) -> list[WorkspaceEntry]:
     if describe(top, path).kind != "folder":
         raise InvalidInput(f"{path.as_posix()} is not a folder")
     with _explained(path), _opened(top, path) as folder:
@@ -172,9 +172,9 @@ def _status(folder: int | None, name: str) -> os.stat_result | None:
         return None
 
 
-def _info(path: PurePath, status: os.stat_result) -> FileInfo:
+def _info(path: PurePath, status: os.stat_result) -> WorkspaceEntry:
     kind = _KINDS.get(stat.S_IFMT(status.st_mode), "other")
-    return FileInfo(path.as_posix(), kind, status.st_size, from_timestamp(status.st_mtime))
+    return WorkspaceEntry(path.as_posix(), kind, status.st_size, from_timestamp(status.st_mtime))
 
 
 def _check_is_file(path: PurePath, status: os.stat_result) -> None:

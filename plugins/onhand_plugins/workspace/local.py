@@ -9,7 +9,7 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import BinaryIO, TypeVar, final
 
 from onhand import InvalidInput, StorageError, Unavailable
-from onhand.capabilities import FileInfo, Workspace, WorkspacePath
+from onhand.capabilities import Workspace, WorkspaceEntry, WorkspacePath
 from onhand.toolkit import Duration, Page, ThreadPool, check_limit, seconds, tenant_column
 from onhand_plugins.workspace import NOT_FOR_TENANTS, WorkspaceSettings, disk, paths
 from onhand_plugins.workspace.finishing import uninterrupted
@@ -91,12 +91,12 @@ class LocalWorkspace(Workspace):
             raise InvalidInput(f"data must be bytes, not {type(data).__name__}")
         await self._finish(lambda: disk.write(self._top, self._writable(path), data))
 
-    async def stat(self, path: WorkspacePath) -> FileInfo:
+    async def stat(self, path: WorkspacePath) -> WorkspaceEntry:
         return await self._in_thread(lambda: disk.describe(self._top, self._locate(path)))
 
     async def list_files(
         self, path: WorkspacePath = ".", *, limit: int = 100, cursor: str | None = None
-    ) -> Page[FileInfo]:
+    ) -> Page[WorkspaceEntry]:
         count = check_limit(limit) + 1
         found = await self._in_thread(
             lambda: disk.list_folder(self._top, self._locate(path), cursor or "", count)

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from typing import Self, cast
 
 from onhand import Context
-from onhand.capabilities import FileInfo, Workspace, WorkspacePath
+from onhand.capabilities import Workspace, WorkspaceEntry, WorkspacePath
 from onhand.toolkit import Duration, Page
 from onhand_plugins.workspace.finishing import uninterrupted
 
@@ -86,12 +86,12 @@ class TrackedWorkspace(Workspace):
     async def resolve(self, path: WorkspacePath) -> str:
         return await self._inner.resolve(path)
 
-    async def stat(self, path: WorkspacePath) -> FileInfo:
+    async def stat(self, path: WorkspacePath) -> WorkspaceEntry:
         return await self._inner.stat(path)
 
     async def list_files(
         self, path: WorkspacePath = ".", *, limit: int = 100, cursor: str | None = None
-    ) -> Page[FileInfo]:
+    ) -> Page[WorkspaceEntry]:
         return await self._inner.list_files(path, limit=limit, cursor=cursor)
 
     def lock(

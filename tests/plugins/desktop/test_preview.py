@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from onhand import ServiceError
-from onhand.capabilities import PreviewError
+from onhand.capabilities import DesktopPreviewError
 
 pytestmark = pytest.mark.anyio
 
@@ -100,7 +100,9 @@ async def test_errors_are_reported_once_each_and_are_gone_when_fixed(open_deskto
         site.pages["/say"] = ""
         assert await desktop.check_for_errors() == []
         site.pages["/say"] = "late"
-        assert await watch(desktop, bool) == [PreviewError("console", "late", f"{site.url}/app.js")]
+        assert await watch(desktop, bool) == [
+            DesktopPreviewError("console", "late", f"{site.url}/app.js")
+        ]
 
         site.pages["/app.js"] = """console.error("\\ud800" + "x".repeat(5000));
             for (let n = 0; n < 150; n++) console.error(n);"""

@@ -43,7 +43,9 @@ async def attempts(folder, port, provider):
             await box.run("mkdir shut && echo hidden > shut/file && chmod 0 shut/file shut")
             snapshot = await box.snapshot()
         sandboxes = await ctx.require(Sandboxes)
-        restored = await sandboxes.run("chmod -R u+rwx shut; cat shut/file", snapshot=snapshot.id)
+        restored = await sandboxes.run(
+            "chmod -R u+rwx shut; cat shut/file", snapshot_id=snapshot.id
+        )
         await sandboxes.delete_snapshot(snapshot.id)
         assert restored.stdout == "hidden\n", restored
     return report

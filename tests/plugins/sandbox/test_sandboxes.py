@@ -48,7 +48,7 @@ async def test_whole_life_of_a_sandbox_leaves_nothing_behind(sandboxes, tmp_path
     await counts_past(first, count)
 
     snapshot = await first.snapshot()
-    second = await sandboxes.create(snapshot=snapshot.id, files={"extra": "é"})
+    second = await sandboxes.create(snapshot_id=snapshot.id, files={"extra": "é"})
     copied = len(await second.read_bytes("count"))
     await counts_past(first, copied + 2)
     assert len(await second.read_bytes("count")) == copied > count
@@ -117,7 +117,7 @@ async def test_snapshot_keeps_modes_and_links_and_outlasts_the_runtime(build, tm
         assert (await sandboxes.list_snapshots()).items == [snapshot]
         assert (await sandboxes.list_sandboxes()).items == []
         script = "./tool; stat -c %a tool; readlink link; stat -c %F pipe empty; cat link"
-        result = await sandboxes.run(script, snapshot=snapshot.id)
+        result = await sandboxes.run(script, snapshot_id=snapshot.id)
     assert result.stdout.split() == ["ran", "750", str(canary), "fifo", "directory"]
 
 
@@ -146,7 +146,7 @@ async def test_refused_creation_leaves_no_sandbox(sandboxes):
         await sandboxes.create(files={"fine": "1", "../escape": "2"})
     for unknown in f"snapshot_{'0' * 32}", "..", "", "\0":
         with pytest.raises(NotFound):
-            await sandboxes.create(snapshot=unknown)
+            await sandboxes.create(snapshot_id=unknown)
         assert not await sandboxes.delete_snapshot(unknown)
     created = [(await sandboxes.create()).id for _ in range(3)]
     with pytest.raises(LimitExceeded, match="max_sandboxes"):
@@ -164,7 +164,7 @@ async def test_tenants_see_only_their_own_sandboxes_and_snapshots(build):
                 others = await ctx.require(Sandboxes)
                 assert len(await others.list_sandboxes()) == len(await others.list_snapshots()) == 0
                 assert not await others.delete_snapshot(snapshot.id)
-                for use in others.connect(sandbox.id), others.create(snapshot=snapshot.id):
+                for use in others.connect(sandbox.id), others.create(snapshot_id=snapshot.id):
                     with pytest.raises(NotFound):
                         await use
         assert await others.for_tenant("a").connect(sandbox.id) is sandbox
@@ -188,7 +188,7 @@ async def test_argument_of_the_wrong_kind_is_named(sandboxes):
         (lambda: sandbox.run("true", env=["A=1"]), "env must be a mapping"),
         (lambda: sandbox.run("echo", on_stdout="log"), "on_stdout must be a function"),
         (lambda: sandboxes.create(files=["a"]), "files must be a mapping"),
-        (lambda: sandboxes.create(snapshot=snapshot), "id must be a string"),
+        (lambda: sandboxes.create(snapshot_id=snapshot), "id must be a string"),
         (lambda: sandboxes.delete_snapshot(snapshot), "id must be a string"),
     ]:
         with pytest.raises(InvalidInput, match=cause):

@@ -9,29 +9,29 @@ import anyio
 import pytest
 
 from onhand import Conflict, Context, InvalidInput, LimitExceeded, NotFound
-from onhand.capabilities import CommandResult, Sandbox, SandboxJob
+from onhand.capabilities import Sandbox, SandboxJob, SandboxResult
 
 __all__ = ["SandboxConformance"]
 
-PATIENCE = 60
+_PATIENCE = 60
 # A process that shows it is alive, and that has shown so once when this line is done.
-HEARTBEAT = (
+_HEARTBEAT = (
     "(while :; do echo >> beats; sleep 0.02; done) & until [ -s beats ]; do sleep 0.01; done;"
 )
 
 
-async def has_heartbeat(sandbox: Sandbox) -> bool:
+async def _has_heartbeat(sandbox: Sandbox) -> bool:
     before, after = (await sandbox.run("wc -c < beats; sleep 0.2; wc -c < beats")).stdout.split()
     return before != after
 
 
-async def printed(job: SandboxJob, text: str) -> None:
-    with anyio.fail_after(PATIENCE):
+async def _printed(job: SandboxJob, text: str) -> None:
+    with anyio.fail_after(_PATIENCE):
         while text not in (await job.output()).text:  # noqa: ASYNC110 - jobs are polled
             await anyio.sleep(0.01)
 
 
-async def once_started(run: Callable[[float], Awaitable[CommandResult]]) -> CommandResult:
+async def _once_started(run: Callable[[float], Awaitable[SandboxResult]]) -> SandboxResult:
     """The result with a timeout of 0.5 s, or a longer one if the machine is too busy for that."""
     for timeout in 0.5, 3, 20:
         if (result := await run(timeout)).stdout:
@@ -90,8 +90,8 @@ class SandboxConformance:
         assert (await sandbox.run("true", stdin=bytes(3_000_000))).ok
 
     async def test_command_that_wants_input_returns_at_once(self, sandbox: Sandbox) -> None:
-        assert (await sandbox.run("cat", timeout=PATIENCE)).ok
-        assert not (await sandbox.run("cat /dev/tty", timeout=PATIENCE)).timed_out
+        assert (await sandbox.run("cat", timeout=_PATIENCE)).ok
+        assert not (await sandbox.run("cat /dev/tty", timeout=_PATIENCE)).timed_out
 
     async def test_output_is_utf8_however_it_is_split(self, sandbox: Sandbox) -> None:
         result = await sandbox.run(r"printf '\303'; sleep 0.1; printf '\251 \377 \303'")
@@ -122,33 +122,33 @@ class SandboxConformance:
             raise KeyError(text)
 
         with pytest.raises(KeyError):
-            await sandbox.run(f"{HEARTBEAT} echo started; wait", on_stdout=refuse)
-        assert not await has_heartbeat(sandbox)
+            await sandbox.run(f"{_HEARTBEAT} echo started; wait", on_stdout=refuse)
+        assert not await _has_heartbeat(sandbox)
 
     async def test_timeout_gives_partial_output_and_leaves_nothing(self, sandbox: Sandbox) -> None:
-        script = f"trap '' TERM; {HEARTBEAT} sleep 90 & echo started; wait"
-        with anyio.fail_after(PATIENCE):
-            result = await once_started(lambda timeout: sandbox.run(script, timeout=timeout))
+        script = f"trap '' TERM; {_HEARTBEAT} sleep 90 & echo started; wait"
+        with anyio.fail_after(_PATIENCE):
+            result = await _once_started(lambda timeout: sandbox.run(script, timeout=timeout))
         assert (result.timed_out, result.ok, result.stdout) == (True, False, "started\n")
-        assert not await has_heartbeat(sandbox)
+        assert not await _has_heartbeat(sandbox)
 
     async def test_stuck_listener_does_not_outlast_the_timeout(self, sandbox: Sandbox) -> None:
         async def stuck(text: str) -> None:
             await anyio.sleep_forever()
 
-        with anyio.fail_after(PATIENCE):
+        with anyio.fail_after(_PATIENCE):
             assert (await sandbox.run("yes", timeout=0.3, on_stdout=stuck)).timed_out
 
     async def test_cancellation_leaves_nothing(self, sandbox: Sandbox) -> None:
-        with anyio.fail_after(PATIENCE), anyio.CancelScope() as scope:
-            script = f"{HEARTBEAT} sleep 90 & echo started; wait"
+        with anyio.fail_after(_PATIENCE), anyio.CancelScope() as scope:
+            script = f"{_HEARTBEAT} sleep 90 & echo started; wait"
             await sandbox.run(script, on_stdout=lambda _: scope.cancel())
         assert scope.cancelled_caught
-        assert not await has_heartbeat(sandbox)
+        assert not await _has_heartbeat(sandbox)
 
     async def test_background_process_ends_with_its_command(self, sandbox: Sandbox) -> None:
-        assert (await sandbox.run(f"{HEARTBEAT} echo done", timeout=PATIENCE)).ok
-        assert not await has_heartbeat(sandbox)
+        assert (await sandbox.run(f"{_HEARTBEAT} echo done", timeout=_PATIENCE)).ok
+        assert not await _has_heartbeat(sandbox)
 
     async def test_bad_arguments_are_refused_before_anything_runs(self, sandbox: Sandbox) -> None:
         bad: list[dict[str, Any]] = [{"env": {"A=B": "c"}}, {"env": {"A": "\0"}}, {"env": {"A": 1}}]
@@ -169,11 +169,11 @@ class SandboxConformance:
         job = await sandbox.start(
             "echo 1; until [ -e go ]; do sleep 0.01; done; cat >&2; exit 4", stdin="2"
         )
-        await printed(job, "1\n")
+        await _printed(job, "1\n")
         first = await job.output()
         assert (await job.wait(timedelta(milliseconds=10))).running
         await sandbox.run("touch go")
-        status = await job.wait(PATIENCE)
+        status = await job.wait(_PATIENCE)
         assert (status.state, status.exit_code) == ("exited", 4)
         assert (first.text, (await job.output(first.cursor)).text) == ("1\n", "2")
         assert await job.stop() == status
@@ -182,28 +182,28 @@ class SandboxConformance:
 
     async def test_jobs_output_is_bounded(self, sandbox: Sandbox) -> None:
         job = await sandbox.start("printf START; yes | head -c 5000000; printf END")
-        await job.wait(PATIENCE)
+        await job.wait(_PATIENCE)
         output = await job.output(max_output=10)
         assert (output.text[:5], output.text[-3:]) == ("START", "END")
         assert output.omitted == 5_000_008 - 10
 
     async def test_stopped_job_may_tidy_up(self, sandbox: Sandbox) -> None:
-        job = await sandbox.start(f"{HEARTBEAT} trap 'echo bye; exit 5' TERM; echo up; wait")
-        await printed(job, "up")
-        status = await job.stop(grace=PATIENCE)
+        job = await sandbox.start(f"{_HEARTBEAT} trap 'echo bye; exit 5' TERM; echo up; wait")
+        await _printed(job, "up")
+        status = await job.stop(grace=_PATIENCE)
         assert (status.state, status.exit_code) == ("stopped", 5)
         assert "bye" in (await job.output()).text
-        assert not await has_heartbeat(sandbox)
+        assert not await _has_heartbeat(sandbox)
 
     async def test_job_that_ignores_the_request_is_killed(self, sandbox: Sandbox) -> None:
-        job = await sandbox.start(f"trap '' TERM; {HEARTBEAT} echo up; wait")
-        await printed(job, "up")
+        job = await sandbox.start(f"trap '' TERM; {_HEARTBEAT} echo up; wait")
+        await _printed(job, "up")
         assert (await job.stop(grace=0.05)).state == "stopped"
-        assert not await has_heartbeat(sandbox)
+        assert not await _has_heartbeat(sandbox)
 
     async def test_job_can_have_a_timeout(self, sandbox: Sandbox) -> None:
         job = await sandbox.start("sleep 90", timeout=0.1)
-        assert (await job.wait(PATIENCE)).state == "timed_out"
+        assert (await job.wait(_PATIENCE)).state == "timed_out"
 
     async def test_jobs_are_found_and_listed_oldest_first(self, sandbox: Sandbox) -> None:
         jobs = [await sandbox.start(f"echo {n}") for n in range(3)]

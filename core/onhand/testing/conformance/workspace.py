@@ -12,8 +12,19 @@ from onhand.capabilities import Workspace
 
 __all__ = ["WorkspaceConformance"]
 
-AWKWARD_NAMES = ["a b", "-rf", "a'; --", "$(x)", "a[b]", "{now}", "%s", "日本語", ".hidden", "a..b"]
-READ_ONLY = [".git/config", ".git/hooks/pre-commit", "x/../.git/config", "lib/.git/hooks/update"]
+_AWKWARD_NAMES = [
+    "a b",
+    "-rf",
+    "a'; --",
+    "$(x)",
+    "a[b]",
+    "{now}",
+    "%s",
+    "日本語",
+    ".hidden",
+    "a..b",
+]
+_READ_ONLY = [".git/config", ".git/hooks/pre-commit", "x/../.git/config", "lib/.git/hooks/update"]
 
 
 @pytest.mark.anyio
@@ -79,11 +90,11 @@ class WorkspaceConformance:
         assert (await workspace.stat("d")).kind == (await workspace.stat(".")).kind == "folder"
 
     async def test_listing_comes_in_pages_by_name(self, workspace: Workspace) -> None:
-        for name in AWKWARD_NAMES:
+        for name in _AWKWARD_NAMES:
             await workspace.write_text(f"d/{name}", name)
         first = await workspace.list_files("d", limit=6)
         rest = await workspace.list_files("d", limit=6, cursor=first.cursor)
-        assert [entry.path for entry in (*first, *rest)] == sorted(f"d/{n}" for n in AWKWARD_NAMES)
+        assert [entry.path for entry in (*first, *rest)] == sorted(f"d/{n}" for n in _AWKWARD_NAMES)
         assert (len(first), rest.cursor) == (6, None)
         assert [(entry.path, entry.kind) for entry in await workspace.list_files()] == [
             ("d", "folder")
@@ -150,7 +161,7 @@ class WorkspaceConformance:
 
     async def test_hooks_and_config_of_git_are_read_only(self, workspace: Workspace) -> None:
         await workspace.write_text("f", "")
-        for path in READ_ONLY:
+        for path in _READ_ONLY:
             with pytest.raises(InvalidInput, match="read-only"):
                 await workspace.write_text(path, "")
             with pytest.raises(InvalidInput, match="read-only"):
