@@ -24,9 +24,10 @@ class Client:
         self.reading.set()
         self.leaves_on = b"never sent"
 
-    async def request(self, app):
+    async def request(self, app, method="GET"):
+        scope = {"type": "http", "method": method, "path": "/", "headers": []}
         with anyio.fail_after(60):
-            await app({"type": "http", "path": "/", "headers": []}, self.receive, self.send)
+            await app(scope, self.receive, self.send)
 
     async def receive(self):
         await self.left.wait()
@@ -120,6 +121,12 @@ async def test_slow_client_never_holds_the_work_up_and_learns_what_it_missed(onh
     [missed] = [data["count"] for name, data in client.events if name == "events.missed"]
     counts = [data for name, data in client.events if name == "count"]
     assert (len(counts) + missed, counts[-1000:]) == (1500, list(range(500, 1500)))
+
+
+async def test_head_request_runs_no_work(onhand_context, onhand_events):
+    client = Client()
+    await client.request(stream_events(onhand_context, lambda: onhand_context.emit("ran")), "HEAD")
+    assert (client.body, client.ended, onhand_events.matching("ran")) == (b"", True, [])
 
 
 async def test_quiet_stream_is_kept_alive_until_the_client_leaves():

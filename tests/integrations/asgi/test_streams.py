@@ -175,3 +175,14 @@ async def test_request_ends_when_the_client_leaves_a_quiet_download(client, runt
         assert response.status_code == 200
     with anyio.fail_after(60):
         await ended.wait()
+
+
+@pytest.mark.parametrize("view", ["download", "events"])
+async def test_head_of_an_open_stream_leaves_its_connection_free(client, streams, view):
+    stream = await streams.create("ns", kind="text")
+    for _ in range(2):
+        response = await client.head(f"/{view}/{stream.id}")
+        assert (response.status_code, response.content) == (200, b"")
+    await streams.append(stream.id, "four")
+    await streams.close(stream.id)
+    assert (await client.head(f"/download/{stream.id}")).headers["content-length"] == "4"

@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 import anyio
 from pydantic_core import to_json
-from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from onhand import Context, InvalidInput, Subscription, ToolError, ToolResult
+from onhand.integrations.asgi._live import LiveResponse, Write
 from onhand.integrations.asgi._tasks import alongside
 from onhand.toolkit import Duration, seconds
 
@@ -41,14 +41,12 @@ class ServerSentEvent:
 SendEvent: TypeAlias = Callable[[ServerSentEvent], Awaitable[None]]
 
 
-class SseResponse(Response):
+class SseResponse(LiveResponse):
     """Sends what `produce(send)` sends, and then the event that it returns, if any.
 
-    `produce` is cancelled if the client leaves. A comment goes out every `keepalive` seconds, so
-    that proxies keep a quiet stream open.
+    `produce` is cancelled if the client leaves, and is not run for a HEAD request. A comment goes
+    out every `keepalive` seconds, so that proxies keep a quiet stream open.
     """
-
-    media_type = "text/event-stream"
 
     def __init__(
         self,
@@ -57,45 +55,21 @@ class SseResponse(Response):
         keepalive: Duration = 15,
         headers: Mapping[str, str] | None = None,
     ) -> None:
+        super().__init__(200, headers, "text/event-stream")
         self._produce = produce
         self._keepalive = seconds(keepalive, "keepalive")
-        self.status_code = 200
-        self.background = None
-        self.init_headers(headers)
-        self.headers.setdefault("Cache-Control", "no-store")
-        self.headers.setdefault("X-Accel-Buffering", "no")  # or nginx holds events back
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        one_at_a_time = anyio.Lock(fast_acquire=True)
-        connected = anyio.CancelScope()
-
-        async def write(body: bytes, *, more: bool = True) -> None:
-            async with one_at_a_time:
-                try:
-                    await send({"type": "http.response.body", "body": body, "more_body": more})
-                except OSError:  # how a server of ASGI 2.4 says that the client has left
-                    connected.cancel()
-
+    async def _write_body(self, write: Write) -> bytes:
         async def keep_alive() -> None:
             while True:
                 await anyio.sleep(self._keepalive)
                 await write(b": keep-alive\n\n")
 
-        async def watch_client() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            connected.cancel()
-
-        start = {"status": self.status_code, "headers": self.raw_headers}
-        await send({"type": "http.response.start", **start})
-        with connected:
-            last = await alongside(
-                lambda: self._produce(lambda event: write(event.encode())), keep_alive, watch_client
-            )
-            # In one message, so that a client which hangs up on the last event has not left early.
-            await write(last.encode() if last else b"", more=False)
-        if self.background is not None:
-            await self.background()
+        last = await alongside(
+            lambda: self._produce(lambda event: write(event.encode())), keep_alive
+        )
+        # With the closing message, so that a client which hangs up on it has not left early.
+        return last.encode() if last else b""
 
 
 def stream_events(

@@ -2,66 +2,62 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import AsyncIterable, Callable, Mapping
 from functools import partial
 from typing import TypeAlias
 
-import anyio
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.responses import Response
 
 from onhand import Context, InvalidInput, NotFound
 from onhand.capabilities import StreamAborted, StreamInfo, StreamReader, Streams
+from onhand.integrations.asgi._live import LiveResponse, Write
 from onhand.integrations.asgi._requests import request_context
 from onhand.integrations.asgi._sse import SendEvent, ServerSentEvent, SseResponse
-from onhand.integrations.asgi._tasks import alongside
 from onhand.toolkit import Duration
 
 Allow: TypeAlias = Callable[[Context, StreamInfo], bool]
 
 LAST_ID = "end"
 # A stream may hold a model's or a user's HTML, which must not run as a page of the application.
-INERT = {
-    "Cache-Control": "no-store",
-    "Content-Security-Policy": "sandbox",
-    "X-Accel-Buffering": "no",
-    "X-Content-Type-Options": "nosniff",
-}
+INERT = {"Content-Security-Policy": "sandbox", "X-Content-Type-Options": "nosniff"}
 
 
 async def follow_stream(
-    request: Request, id: str, *, allow: Allow | None = None, keepalive: Duration = 15
+    request: Request, stream_id: str, *, allow: Allow | None = None, keepalive: Duration = 15
 ) -> Response:
     """A stream as server-sent events, from `Last-Event-ID`, or else the query's `offset`.
 
     Each chunk is a message that holds JSON. The last event is `stream.closed` or `stream.aborted`.
     A caller sees those of their tenant's streams for which `allow(context, info)` is `True`.
     """
-    streams, _ = await _find(request, id, allow)
+    streams, _ = await _find(request, stream_id, allow)
     position = request.headers.get("Last-Event-ID") or request.query_params.get("offset") or "0"
     if position == LAST_ID:
         return Response(status_code=204)  # the one answer after which an EventSource stays away
     if not re.fullmatch(r"[0-9]{1,18}", position):
         raise HTTPException(400, "Last-Event-ID or offset is not an offset in this stream")
     try:
-        await anext(streams.read(id, int(position), follow=False), None)
+        await anext(streams.read(stream_id, int(position), follow=False), None)
     except InvalidInput as error:
         raise HTTPException(400, str(error)) from None
     except (StreamAborted, NotFound):
         pass  # the last event tells of these
-    return SseResponse(partial(_send_chunks, streams.read(id, int(position))), keepalive=keepalive)
+    reader = streams.read(stream_id, int(position))
+    return SseResponse(partial(_send_chunks, reader), keepalive=keepalive)
 
 
-async def download_stream(request: Request, id: str, *, allow: Allow | None = None) -> Response:
+async def download_stream(
+    request: Request, stream_id: str, *, allow: Allow | None = None
+) -> Response:
     """A stream's bytes under its content type, as they are written, for the same callers.
 
     A closed stream can be resumed with `Range: bytes=N-`. If an open one is aborted, the connection
     is broken off, so that no client takes a part for the whole.
     """
-    streams, info = await _find(request, id, allow)
+    streams, info = await _find(request, stream_id, allow)
     if info.state == "aborted":
         raise HTTPException(409, f"the stream is incomplete: {info.reason}")
     status, start, headers = 200, 0, dict(INERT)
@@ -72,28 +68,29 @@ async def download_stream(request: Request, id: str, *, allow: Allow | None = No
                 raise HTTPException(416, headers={"Content-Range": f"bytes */{info.size}"})
             headers["Content-Range"] = f"bytes {start}-{info.size - 1}/{info.size}"
         headers |= {"Accept-Ranges": "bytes", "Content-Length": str(info.size - start)}
-    return _Download(streams.download(id, start), status, headers, info.content_type)
+    return _Download(streams.download(stream_id, start), status, headers, info.content_type)
 
 
-class _Download(StreamingResponse):
-    """Under ASGI 2.4, Starlette would miss that a client has left while the stream is quiet."""
+class _Download(LiveResponse):
+    def __init__(
+        self, pieces: AsyncIterable[bytes], status: int, headers: Mapping[str, str], media_type: str
+    ) -> None:
+        super().__init__(status, headers, media_type)
+        self._pieces = pieces
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def watch_client() -> None:
-            await self.listen_for_disconnect(receive)
-            connected.cancel()
-
-        with anyio.CancelScope() as connected:
-            await alongside(partial(self.stream_response, send), watch_client)
-        if self.background is not None:
-            await self.background()
+    async def _write_body(self, write: Write) -> bytes:
+        async for piece in self._pieces:
+            await write(piece)
+        return b""
 
 
-async def _find(request: Request, id: str, allow: Allow | None) -> tuple[Streams, StreamInfo]:
+async def _find(
+    request: Request, stream_id: str, allow: Allow | None
+) -> tuple[Streams, StreamInfo]:
     context = await request_context(request)
     streams = await context.require(Streams)
     try:
-        info = await streams.get(id)
+        info = await streams.get(stream_id)
     except InvalidInput:
         info = None
     # Only True passes, since the coroutine of an async `allow` would count as true.
