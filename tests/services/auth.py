@@ -7,14 +7,19 @@ CENTURY = 99 * 365 * 24 * 3600
 
 def owner(tenant):
     """A user and an org for whom `tenant` may issue keys."""
-    kind, _, name = (tenant or "").partition(":")
+    kind, _, name = (tenant or "org:key owners").partition(":")
     if kind == "user":
         return User(name, name="grün"), None
-    return User("someone", name="grün"), Org(name if kind == "org" else "key owners")
+    return User("someone", name="grün"), Org(name)
+
+
+async def credentials_of(ctx):
+    credentials = await ctx.require(Credentials)
+    return credentials if ctx.tenant else credentials.shared
 
 
 async def write(ctx, n):
-    credentials = await ctx.require(Credentials)
+    credentials = await credentials_of(ctx)
     permissions = [f"item:{n}"]
     await credentials.create_api_key(
         *owner(ctx.tenant), name=str(n), permissions=permissions, ttl=CENTURY
@@ -22,7 +27,7 @@ async def write(ctx, n):
 
 
 async def read(ctx):
-    credentials = await ctx.require(Credentials)
+    credentials = await credentials_of(ctx)
     numbers = set()
     async for key in every_item(lambda cursor: credentials.list_credentials(cursor=cursor)):
         assert (key.user.name, key.permissions) == ("grün", (f"item:{key.name}",))

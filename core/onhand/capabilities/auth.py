@@ -22,7 +22,10 @@ __all__ = [
 ]
 
 RequestHeaders: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]
+"""A request's headers, as a mapping or as pairs of a name and a value."""
+
 CredentialKind: TypeAlias = Literal["api-key", "session"]
+"""An API key is for a program, and a session for a person who has signed in."""
 
 
 class InvalidCredentials(OnhandError):
@@ -66,8 +69,9 @@ class IssuedCredential(Credential):
 class Credentials(Capability, TenantScoped, name="credentials"):
     """API keys and session tokens, kept only as hashes.
 
-    A tenant sees those that it issued and those that act for it. An org's or a user's view issues
-    only credentials that act for that same tenant; the shared space issues them for anyone.
+    A credential opens the tenant that it acts for, so a tenant's view issues and sees only those
+    that act for that tenant. The shared view issues them for anyone, and sees those that it issued.
+    The runtime has that view, but no context does until it crosses over with `shared`.
     """
 
     async def create_api_key(
@@ -80,7 +84,8 @@ class Credentials(Capability, TenantScoped, name="credentials"):
         ttl: Duration | None = None,
     ) -> IssuedCredential:
         """A new API key, for a program that acts as `user`."""
-        return await self.issue("api-key", Auth(user, org, permissions=permissions), name, ttl)
+        owner = Auth(user, org, permissions=permissions)
+        return await self.insert_credential("api-key", owner, name, ttl)
 
     async def create_session(
         self,
@@ -92,13 +97,8 @@ class Credentials(Capability, TenantScoped, name="credentials"):
         ttl: Duration | None = None,
     ) -> IssuedCredential:
         """A new session token, for a person whom the application has signed in."""
-        return await self.issue("session", Auth(user, org, permissions=permissions), name, ttl)
-
-    @abstractmethod
-    async def issue(
-        self, kind: CredentialKind, owner: Auth, name: str | None, ttl: Duration | None
-    ) -> IssuedCredential:
-        """A new credential with the user, org and permissions of `owner`."""
+        owner = Auth(user, org, permissions=permissions)
+        return await self.insert_credential("session", owner, name, ttl)
 
     @abstractmethod
     async def verify(self, token: str) -> Auth:
@@ -130,3 +130,12 @@ class Credentials(Capability, TenantScoped, name="credentials"):
     async def sweep(self) -> int:
         """Removes every tenant's sessions that have ended, and gives their number."""
         return 0
+
+    @abstractmethod
+    async def insert_credential(
+        self, kind: CredentialKind, owner: Auth, name: str | None, ttl: Duration | None
+    ) -> IssuedCredential:
+        """A new credential with the user, org and permissions of `owner`.
+
+        A view of another tenant than the owner's raises `InvalidInput`.
+        """

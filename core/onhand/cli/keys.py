@@ -16,7 +16,7 @@ app = typer.Typer(name="keys", help="Issue, list and revoke API keys.", no_args_
 
 @command(app)
 async def create(
-    credentials: Credentials,
+    ctx: Context,
     user: Annotated[str, typer.Argument(help="The id of the user whom it acts as.")],
     org: Annotated[str | None, typer.Option(help="The id of the org that it acts for.")] = None,
     role: Annotated[str | None, typer.Option(help="The user's role in that org.")] = None,
@@ -30,6 +30,7 @@ async def create(
     """Issue an API key, and print it this once."""
     if role is not None and org is None:
         raise InvalidInput("a role is held in an org", fix="add --org")
+    credentials = await _credentials(ctx)
     key = await credentials.create_api_key(
         User(user),
         None if org is None else Org(org, role=role),
@@ -46,12 +47,13 @@ async def create(
 
 @command(app, "list")
 async def list_keys(
-    credentials: Credentials,
+    ctx: Context,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
     sessions: Annotated[bool, typer.Option("--sessions", help="List sessions instead.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List API keys, without their tokens."""
+    credentials = await _credentials(ctx)
     listing = every_item(
         lambda cursor: credentials.list_credentials(
             kind="session" if sessions else "api-key", user_id=user, limit=1000, cursor=cursor
@@ -77,7 +79,7 @@ async def revoke(
     user: Annotated[str | None, typer.Option(help="All of this user's keys and sessions.")] = None,
 ) -> None:
     """Refuse a key or a session from now on."""
-    credentials = await ctx.require(Credentials)
+    credentials = await _credentials(ctx)
     if credential_id is not None and user is None:
         await credentials.revoke(credential_id)
     elif user is not None and credential_id is None:
@@ -86,3 +88,8 @@ async def revoke(
             console(stderr=True).print("To revoke those that a tenant issued, add its --tenant.")
     else:
         raise InvalidInput("give either an id or --user")
+
+
+async def _credentials(ctx: Context) -> Credentials:
+    """Without --tenant, the operator has the shared view, which a context is not handed."""
+    return (await ctx.require(Credentials)).for_tenant(ctx.tenant)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from importlib.util import find_spec
 
-from onhand import Misconfigured, Provider, Unavailable, hookimpl, provides
+from onhand import Context, Misconfigured, Provider, Unavailable, decorates, hookimpl, provides
 from onhand.capabilities import Authenticator, Credentials, Database
 from onhand.toolkit import every
 from onhand_plugins.auth.settings import AuthSettings
@@ -18,6 +18,13 @@ async def on_database(database: Database, settings: AuthSettings) -> AsyncIterat
     credentials = DatabaseCredentials(database)
     async with every(settings.sweep_interval, credentials.sweep):
         yield credentials
+
+
+@decorates(Credentials, scope="context")
+def confined(inner: Credentials, ctx: Context) -> Credentials:
+    """Keeps the shared view, which issues for anyone, from an anonymous caller's tools."""
+    # No credential acts for a tenant of this name, so its view issues none and sees none.
+    return inner.for_tenant("a context without a tenant") if ctx.tenant is None else inner
 
 
 def has_its_extra(settings: AuthSettings) -> None:
@@ -44,6 +51,7 @@ def accepted(settings: AuthSettings) -> str:
 async def by_tokens(
     settings: AuthSettings, credentials: Credentials
 ) -> AsyncIterator[Authenticator]:
+    """API keys and session tokens, and JWTs if they are set up."""
     from onhand_plugins.auth.authenticator import open_authenticator
 
     async with open_authenticator(settings, credentials) as authenticator:
@@ -61,4 +69,4 @@ async def by_jwt_alone(settings: AuthSettings) -> AsyncIterator[Authenticator]:
 
 @hookimpl
 def onhand_providers() -> list[Provider]:
-    return [on_database, by_tokens, by_jwt_alone]
+    return [on_database, confined, by_tokens, by_jwt_alone]

@@ -76,13 +76,13 @@ class DatabaseCredentials(Credentials):
     def for_tenant(self, tenant: str | None) -> Self:
         return type(self)(self._database, tenant)
 
-    async def issue(
+    async def insert_credential(
         self, kind: CredentialKind, owner: Auth, name: str | None, ttl: Duration | None
     ) -> IssuedCredential:
-        if self._tenant.startswith(("org:", "user:")) and owner.tenant != self._tenant:
+        if self._tenant and owner.tenant != self._tenant:
             raise InvalidInput(
                 f"{self._tenant} can't issue a credential that acts for {owner.tenant}",
-                fix="give the caller's own user and org, or cross over with .shared",
+                fix="once you have checked that the caller may, cross over with .shared",
             )
         token = f"{TOKEN_PREFIXES[_kind(kind)]}_{secrets.token_hex(32)}"
         columns = (

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from contextlib import asynccontextmanager, contextmanager
 
 import httpx2
@@ -16,6 +15,7 @@ from onhand import ContextBuilder, User
 from onhand.capabilities import Credentials
 from tests.support.docs import ROOT
 from tests.support.telemetry import NO_TELEMETRY
+from tests.support.waiting import block_until
 
 SERVE = [sys.executable, "-m", "onhand", "serve"]
 SCENARIO_APP = [
@@ -32,7 +32,7 @@ def environment(folder):
 def api_keys(folder, *users):
     builder = ContextBuilder({"data_dir": folder / "data"})
     with builder.build_sync() as runtime, runtime.context() as ctx:
-        create = ctx.run_async(ctx.require, Credentials).create_api_key
+        create = ctx.run_async(ctx.require, Credentials).shared.create_api_key
         return {user: ctx.run_async(create, User(user)).token.get_secret_value() for user in users}
 
 
@@ -49,11 +49,10 @@ def http_server(folder, *arguments):
         ) as process,
     ):
         try:
-            deadline = time.monotonic() + 120
-            while not (found := re.search(r"http://\S+/mcp", log.read_text())):
-                assert process.poll() is None, log.read_text()
-                assert time.monotonic() < deadline, log.read_text()
-                time.sleep(0.02)
+            address = re.compile(r"http://\S+/mcp")
+            block_until(lambda: address.search(log.read_text()) or process.poll() is not None)
+            found = address.search(log.read_text())
+            assert found, log.read_text()
             process.url = found[0]
             yield process
         finally:

@@ -5,7 +5,6 @@ import pytest
 
 from onhand import ApiKey, Auth, ContextBuilder, InvalidInput, LimitExceeded, NotFound, Org, User
 from onhand.capabilities import Authenticator, Credentials, Database, InvalidCredentials
-from onhand.testing.conformance import TenantConformance
 from onhand.toolkit import every_item
 
 pytestmark = pytest.mark.anyio
@@ -99,6 +98,32 @@ async def test_tenant_manages_only_the_keys_that_act_for_it(credentials):
     assert (await acme.get(key.id)).revoked_at is None
 
 
+@pytest.mark.parametrize("caller", [{}, {"tenant": "eu/globex"}, {"auth": Auth(User("acme"))}])
+async def test_context_reaches_an_orgs_keys_only_by_crossing_over(
+    onhand_runtime, credentials, caller
+):
+    key = await credentials.create_api_key(USER, ACME)
+    async with onhand_runtime.context(**caller) as ctx, ctx.child() as child:
+        for view in await ctx.require(Credentials), await child.require(Credentials):
+            with pytest.raises(InvalidInput, match=r"can't issue .* org:acme.*\.shared"):
+                await view.create_session(USER, ACME)
+            assert not await view.list_credentials()
+            assert (await view.get(key.id), await view.revoke_user(USER.id)) == (None, 0)
+        session = await view.shared.create_session(USER, ACME)
+        assert (await view.verify(session.token.get_secret_value())).tenant == "org:acme"
+
+
+async def test_child_has_the_view_of_its_own_tenant(onhand_runtime, credentials):
+    async with onhand_runtime.context() as ctx:
+        await ctx.require(Credentials)
+        async with ctx.child(tenant="org:acme") as acme, acme.child(tenant=None) as nobody:
+            key = await (await acme.require(Credentials)).create_api_key(USER, ACME)
+            with pytest.raises(InvalidInput, match="without a tenant can't issue"):
+                await (await nobody.require(Credentials)).create_api_key(USER, ACME)
+    assert await credentials.for_tenant("org:acme").get(key.id)
+    assert await credentials.get(key.id) is None
+
+
 async def test_users_credentials_are_listed_and_revoked_together(credentials):
     issued = [await credentials.create_session(USER) for _ in range(3)]
     issued += [await credentials.create_api_key(user) for user in (USER, User("u2"))]
@@ -138,16 +163,3 @@ async def test_bad_arguments_issue_nothing(credentials):
     with pytest.raises(InvalidInput):
         await credentials.revoke_user(None)
     assert not await credentials.list_credentials()
-
-
-class TestTenants(TenantConformance):
-    capability = Credentials
-
-    async def write(self, credentials, n):
-        try:
-            await credentials.create_api_key(User("7"), name=str(n))
-        except InvalidInput:  # the org's view issues only for the org
-            await credentials.create_api_key(User("7"), Org("7"), name=str(n))
-
-    async def read(self, credentials):
-        return [int(key.name) for key in await credentials.list_credentials()]
