@@ -17,14 +17,14 @@ from onhand.toolkit import Page, check_name, decode_json, encode_json
 
 __all__ = ["Thread", "ThreadInfo", "ThreadState", "ThreadValue", "Threads"]
 
-T = TypeVar("T")
-D = TypeVar("D")
+_T = TypeVar("_T")
+_D = TypeVar("_D")
 
-MAX_KEY_BYTES = 1024
-MAX_VALUE_BYTES = 16 * 1024 * 1024
-MAX_ITEMS_AT_ONCE = 1_000_000
-MAX_METADATA_BYTES = 64 * 1024
-MAX_COUNT = 2**53  # no list is this long, and every store can count this far
+_MAX_KEY_BYTES = 1024
+_MAX_VALUE_BYTES = 16 * 1024 * 1024
+_MAX_ITEMS_AT_ONCE = 1_000_000
+_MAX_METADATA_BYTES = 64 * 1024
+_MAX_COUNT = 2**53  # no list is this long, and every store can count this far
 
 # Iterating one of these would store its parts: a model's are pairs of a name and a value.
 _SINGLE_VALUES = (str, bytes, bytearray, memoryview, Mapping, BaseModel)
@@ -55,9 +55,9 @@ class ThreadState(ABC):
     @overload
     async def get(self, key: str, default: Any = None) -> Any: ...
     @overload
-    async def get(self, key: str, *, as_type: type[T]) -> T | None: ...
+    async def get(self, key: str, *, as_type: type[_T]) -> _T | None: ...
     @overload
-    async def get(self, key: str, default: D, *, as_type: type[T]) -> T | D: ...
+    async def get(self, key: str, default: _D, *, as_type: type[_T]) -> _T | _D: ...
     async def get(self, key: str, default: Any = None, *, as_type: Any = None) -> Any:
         """The value, validated as `as_type` if that is given, or `default` if there is none."""
         stored = await self.read_value(_key(key), None)
@@ -77,11 +77,11 @@ class ThreadState(ABC):
 
     async def items(self) -> list[tuple[str, Any]]:
         """Every key with its value, as they were at one moment, in the order of `keys`."""
-        return [(key, _decode(stored, None)) for key, stored in (await self.read_all()).items()]
+        return [(key, _decode(stored, None)) for key, stored in (await self.read_values()).items()]
 
     async def update(
-        self, key: str, function: Callable[[Any], T], default: Any = None, *, as_type: Any = None
-    ) -> T:
+        self, key: str, function: Callable[[Any], _T], default: Any = None, *, as_type: Any = None
+    ) -> _T:
         """Replaces the value, or `default`, with `function(value)` atomically, and gives that.
 
         `function` may be run again and on another thread, and holds up other writes: keep it a
@@ -90,7 +90,7 @@ class ThreadState(ABC):
         if inspect.iscoroutinefunction(function):
             raise InvalidInput("update takes a plain function, not an async one")
         fallback = None if default is None else _encode(default)  # each try gets a fresh copy
-        results: list[T] = []
+        results: list[_T] = []
 
         def change(current: ThreadValue | None) -> ThreadValue:
             stored = fallback if current is None else current
@@ -119,7 +119,7 @@ class ThreadState(ABC):
                 f"extend takes a list, not a {type(values).__name__}", fix="use push"
             )
         keep = None if keep is None else _count(keep, "keep")
-        length = await self.append_items(_key(key), _encode_items(values), keep)
+        length = await self.insert_items(_key(key), _encode_items(values), keep)
         if length is None:
             raise _not_a_list(key)
         return length
@@ -127,7 +127,7 @@ class ThreadState(ABC):
     @overload
     async def last(self, key: str, count: int) -> list[Any]: ...
     @overload
-    async def last(self, key: str, count: int, *, as_type: type[T]) -> list[T]: ...
+    async def last(self, key: str, count: int, *, as_type: type[_T]) -> list[_T]: ...
     async def last(self, key: str, count: int, *, as_type: Any = None) -> list[Any]:
         """The last `count` items of a list, oldest first. `as_type` is the type of one item."""
         stored = await self.read_value(_key(key), _count(count, "count"))
@@ -145,7 +145,7 @@ class ThreadState(ABC):
 
     async def pop(self, key: str, default: Any = None) -> Any:
         """Removes the last item of a list and gives it, or `default` if there is none."""
-        removed = await self.remove_last_item(_key(key))
+        removed = await self.drop_last_item(_key(key))
         if removed is None:
             raise _not_a_list(key)
         return decode_json(removed[0]) if removed else default
@@ -163,7 +163,7 @@ class ThreadState(ABC):
         """The value, or `None`. Of a list, only the `last` items, if that is given."""
 
     @abstractmethod
-    async def read_all(self) -> Mapping[str, ThreadValue]:
+    async def read_values(self) -> Mapping[str, ThreadValue]:
         """Every value from one snapshot, in the order of `keys`."""
 
     @abstractmethod
@@ -181,15 +181,15 @@ class ThreadState(ABC):
         """Removes a key, and says whether it existed."""
 
     @abstractmethod
-    async def append_items(self, key: str, items: Sequence[bytes], keep: int | None) -> int | None:
-        """The list's new length, or `None` if the key holds something else."""
+    async def insert_items(self, key: str, items: Sequence[bytes], keep: int | None) -> int | None:
+        """Appends and trims. Gives the new length, or `None` if the key holds something else."""
 
     @abstractmethod
     async def count_items(self, key: str) -> int | None:
         """The list's length, 0 if the key is absent, or `None` if it holds something else."""
 
     @abstractmethod
-    async def remove_last_item(self, key: str) -> list[bytes] | None:
+    async def drop_last_item(self, key: str) -> list[bytes] | None:
         """The item that it removed, if any, or `None` if the key holds something else."""
 
 
@@ -266,13 +266,13 @@ class Threads(Capability, TenantScoped, name="threads"):
 
 
 def _key(key: str) -> str:
-    return check_name(key, "a key", MAX_KEY_BYTES)
+    return check_name(key, "a key", _MAX_KEY_BYTES)
 
 
 def _count(count: int, what: str) -> int:
     if isinstance(count, bool) or not isinstance(count, int) or count < 0:
         raise InvalidInput(f"{what} must be a whole number of at least 0")
-    return min(count, MAX_COUNT)
+    return min(count, _MAX_COUNT)
 
 
 def _not_a_list(key: str) -> InvalidInput:
@@ -280,28 +280,28 @@ def _not_a_list(key: str) -> InvalidInput:
 
 
 def _too_large() -> LimitExceeded:
-    return LimitExceeded(f"the value is larger than the limit of {MAX_VALUE_BYTES:,} bytes")
+    return LimitExceeded(f"the value is larger than the limit of {_MAX_VALUE_BYTES:,} bytes")
 
 
 def _encode(value: object) -> ThreadValue:
     if isinstance(value, list | tuple):
         return _encode_items(value)
     if not isinstance(value, bytes | bytearray):
-        return EncodedValue(encode_json(value, max_bytes=MAX_VALUE_BYTES), True)
-    if len(value) > MAX_VALUE_BYTES:
+        return EncodedValue(encode_json(value, max_bytes=_MAX_VALUE_BYTES), True)
+    if len(value) > _MAX_VALUE_BYTES:
         raise _too_large()
     return EncodedValue(bytes(value), False)
 
 
 def _encode_items(values: Iterable[object]) -> list[bytes]:
     if not isinstance(values, list | tuple):
-        values = list(islice(values, MAX_ITEMS_AT_ONCE + 1))
-    if len(values) > MAX_ITEMS_AT_ONCE:
-        raise LimitExceeded(f"one write holds at most {MAX_ITEMS_AT_ONCE:,} items")
+        values = list(islice(values, _MAX_ITEMS_AT_ONCE + 1))
+    if len(values) > _MAX_ITEMS_AT_ONCE:
+        raise LimitExceeded(f"one write holds at most {_MAX_ITEMS_AT_ONCE:,} items")
     items, size = [], 0
     for value in values:
-        items.append(encode_json(value, "an item", MAX_VALUE_BYTES))
-        if (size := size + len(items[-1])) > MAX_VALUE_BYTES:
+        items.append(encode_json(value, "an item", _MAX_VALUE_BYTES))
+        if (size := size + len(items[-1])) > _MAX_VALUE_BYTES:
             raise _too_large()
     return items
 
@@ -309,7 +309,7 @@ def _encode_items(values: Iterable[object]) -> list[bytes]:
 def _encode_metadata(metadata: Mapping[str, Any]) -> bytes:
     if not isinstance(metadata, Mapping):
         raise InvalidInput(f"metadata must be a mapping, not {type(metadata).__name__}")
-    return encode_json(dict(metadata), "the metadata", MAX_METADATA_BYTES)
+    return encode_json(dict(metadata), "the metadata", _MAX_METADATA_BYTES)
 
 
 def _decode(stored: ThreadValue, as_type: Any) -> Any:

@@ -66,7 +66,7 @@ class DatabaseThreadState(ThreadState):
             return []
         return await self._thread.read(partial(self._read, key=key, last=last))
 
-    async def read_all(self) -> Mapping[str, ThreadValue]:
+    async def read_values(self) -> Mapping[str, ThreadValue]:
         def read(db: Connection) -> dict[str, ThreadValue]:
             values = {key: self._read(db, key) for key in self._keys(db)}
             return {key: value for key, value in values.items() if value is not None}
@@ -84,13 +84,13 @@ class DatabaseThreadState(ThreadState):
     async def drop_value(self, key: str) -> bool:
         return await self._thread.write_existing(lambda db: self._delete(db, key), False)
 
-    async def append_items(self, key: str, items: Sequence[bytes], keep: int | None) -> int | None:
+    async def insert_items(self, key: str, items: Sequence[bytes], keep: int | None) -> int | None:
         return await self._thread.write(lambda db: self._append(db, key, items, keep))
 
     async def count_items(self, key: str) -> int | None:
         return await self._thread.read(partial(self._length, key=key), quick=True)
 
-    async def remove_last_item(self, key: str) -> list[bytes] | None:
+    async def drop_last_item(self, key: str) -> list[bytes] | None:
         place = (*self._thread.key, key)
 
         def remove(db: Connection) -> list[bytes] | None:

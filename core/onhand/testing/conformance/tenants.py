@@ -12,7 +12,7 @@ from onhand import Auth, Context, Org, Runtime, User
 __all__ = ["TenantConformance"]
 
 # Pairs of these would meet in a store that joined, matched or folded names carelessly.
-AWKWARD_TENANTS = [
+_AWKWARD_TENANTS = [
     "a",
     "A",
     "a ",
@@ -58,7 +58,7 @@ class TenantConformance(ABC):
         return sorted(await self.read(await context.require(self.capability)))
 
     async def test_each_tenant_sees_its_own_data_alone(self, onhand_runtime: Runtime) -> None:
-        tenants = [None, *AWKWARD_TENANTS]
+        tenants = [None, *_AWKWARD_TENANTS]
         for n, tenant in enumerate(tenants):
             await self._write_as(onhand_runtime, n, tenant=tenant)
         for n, tenant in enumerate(tenants):

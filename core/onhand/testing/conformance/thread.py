@@ -15,15 +15,15 @@ from onhand.toolkit import every_item
 
 __all__ = ["ThreadConformance"]
 
-AWKWARD_TEXT = ["a", "A", "a%", "a_", "a?", "a\\", "a'; --", "a:b", "a b", "a\n", "{now}", "é"]
+_AWKWARD_TEXT = ["a", "A", "a%", "a_", "a?", "a\\", "a'; --", "a:b", "a b", "a\n", "{now}", "é"]
 
 
-class Message(BaseModel):
+class _Message(BaseModel):
     text: str
     sent: datetime
 
 
-async def together(count: int, operation: Callable[[int], Awaitable[object]]) -> None:
+async def _together(count: int, operation: Callable[[int], Awaitable[object]]) -> None:
     async def run(n: int) -> None:
         await operation(n)
 
@@ -66,14 +66,14 @@ class ThreadConformance:
         assert (await state.has("no"), await state.pop("no", "none")) == (False, "none")
 
     async def test_models_are_read_back_as_their_type(self, state: ThreadState) -> None:
-        message = Message(text="a", sent=datetime(2027, 1, 2, tzinfo=UTC))
+        message = _Message(text="a", sent=datetime(2027, 1, 2, tzinfo=UTC))
         await state.set("one", message)
         await state.push("many", message)
-        assert await state.get("one", as_type=Message) == message
-        assert await state.get("many", as_type=list[Message]) == [message]
-        assert await state.last("many", 1, as_type=Message) == [message]
-        with pytest.raises(InvalidInput, match="not a valid Message"):
-            await state.get("many", as_type=Message)
+        assert await state.get("one", as_type=_Message) == message
+        assert await state.get("many", as_type=list[_Message]) == [message]
+        assert await state.last("many", 1, as_type=_Message) == [message]
+        with pytest.raises(InvalidInput, match="not a valid _Message"):
+            await state.get("many", as_type=_Message)
 
     async def test_refused_write_changes_nothing(self, state: ThreadState) -> None:
         await state.set("k", [1])
@@ -87,12 +87,12 @@ class ThreadConformance:
         assert await state.get("k") == [1]
 
     async def test_names_are_only_text(self, threads: Threads, state: ThreadState) -> None:
-        for text in AWKWARD_TEXT:
+        for text in _AWKWARD_TEXT:
             await state.set(text, text)
             await threads.open(text, text).state.push(text, text)
-        assert await state.keys() == sorted(AWKWARD_TEXT)
-        assert await state.items() == [(text, text) for text in sorted(AWKWARD_TEXT)]
-        for text in AWKWARD_TEXT:
+        assert await state.keys() == sorted(_AWKWARD_TEXT)
+        assert await state.items() == [(text, text) for text in sorted(_AWKWARD_TEXT)]
+        for text in _AWKWARD_TEXT:
             assert await threads.open(text, text).state.items() == [(text, [text])]
 
     async def test_longest_names_fit_together(self, threads: Threads) -> None:
@@ -153,11 +153,11 @@ class ThreadConformance:
         assert await state.get("k") == "text"
 
     async def test_parallel_pushes_all_land(self, threads: Threads, state: ThreadState) -> None:
-        await together(30, lambda n: threads.open("chat", "u1").state.push("k", n))
+        await _together(30, lambda n: threads.open("chat", "u1").state.push("k", n))
         assert sorted(await state.get("k")) == list(range(30))
 
     async def test_parallel_extends_stay_in_one_piece(self, state: ThreadState) -> None:
-        await together(20, lambda n: state.extend("k", [n, n, n], keep=30))
+        await _together(20, lambda n: state.extend("k", [n, n, n], keep=30))
         items = await state.get("k")
         assert items[0::3] == items[1::3] == items[2::3]
         assert len(set(items)) == 10
@@ -169,7 +169,7 @@ class ThreadConformance:
         async def pop(_: int) -> None:
             popped.append(await state.pop("k", -1))
 
-        await together(22, pop)
+        await _together(22, pop)
         assert sorted(popped) == [-1, -1, *range(20)]
 
     async def test_parallel_changes_lose_nothing(self, thread: Thread) -> None:
@@ -178,7 +178,7 @@ class ThreadConformance:
             await thread.state.update("seen", lambda seen: [*seen, n], [])
             await thread.merge_metadata({str(n): n})
 
-        await together(20, change)
+        await _together(20, change)
         assert await thread.state.get("count") == 40
         assert sorted(await thread.state.get("seen")) == list(range(20))
         assert await thread.get_metadata() == {str(n): n for n in range(20)}
@@ -238,8 +238,8 @@ class ThreadConformance:
         context: Context = Context()
         events = EventRecorder(context)
         thread = threads.open("chat", context=context)
-        await together(10, lambda n: thread.state.push("k", n))
-        await together(10, lambda _: thread.destroy())
+        await _together(10, lambda n: thread.state.push("k", n))
+        await _together(10, lambda _: thread.destroy())
         assert events.types == ["thread.created", "thread.destroyed"]
         assert events.data("*") == [{"thread_id": "chat"}] * 2
 
