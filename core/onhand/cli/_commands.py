@@ -18,8 +18,8 @@ from onhand.toolkit import summarize
 T = TypeVar("T")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-_Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
-_App = Annotated[
+ConfigFile = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
+AppBuilder = Annotated[
     str | None, typer.Option(metavar="MODULE:BUILDER", help="Your application's ContextBuilder.")
 ]
 _Tenant = Annotated[
@@ -38,7 +38,7 @@ def command(
 
     def add(function: Callable[..., Awaitable[None]]) -> None:
         first, *rest = inspect.signature(function).parameters.values()
-        options = {"config": _Config, "app": _App}
+        options = {"config": ConfigFile, "app": AppBuilder}
         if first.annotation not in (ContextBuilder, Runtime):
             options["tenant"] = _Tenant
 
@@ -46,8 +46,7 @@ def command(
         def run(
             config: Path | None, app: str | None, tenant: str | None = None, **own: Any
         ) -> None:
-            builder = load(app, ContextBuilder, "--app") if app else ContextBuilder()
-            builder.configure(config=config)
+            builder = make_builder(app, config)
             anyio.run(_run, builder, first.annotation, tenant, partial(function, **own))
 
         keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY, default=None)
@@ -72,6 +71,12 @@ async def _run(
             return await function(runtime)
         async with runtime.context(tenant=tenant) as context:
             return await function(context if wanted is Context else await context.require(wanted))
+
+
+def make_builder(app: str | None, config: Path | None) -> ContextBuilder:
+    """The builder that `--app` and `--config` describe."""
+    builder = load(app, ContextBuilder, "--app") if app else ContextBuilder()
+    return builder.configure(config=config)
 
 
 def load(reference: str, expected: type[T], option: str) -> T:

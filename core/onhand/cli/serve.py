@@ -13,10 +13,10 @@ from typing import Annotated, Any
 import anyio
 import typer
 
-from onhand import ContextBuilder, InvalidInput, Misconfigured
-from onhand.cli._commands import load
+from onhand import InvalidInput, Misconfigured
+from onhand.cli._commands import AppBuilder, ConfigFile, make_builder
 from onhand.cli.tools import choose_tools
-from onhand.toolkit import new_id
+from onhand.toolkit import new_id, ungrouped
 
 app = typer.Typer()
 
@@ -46,11 +46,8 @@ def serve(
     approve: Annotated[
         bool, typer.Option("--approve", help="Approve all calls, for a client that asks by itself.")
     ] = False,
-    config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
-    app: Annotated[
-        str | None,
-        typer.Option(metavar="MODULE:BUILDER", help="Your application's ContextBuilder."),
-    ] = None,
+    config: ConfigFile = None,
+    app: AppBuilder = None,
     http: Annotated[
         bool, _http_option("--http", "Serve streamable HTTP at /mcp, not stdio.")
     ] = False,
@@ -82,8 +79,7 @@ def serve(
         raise Misconfigured(str(error)) from error
     if not http:
         mcp.claim_stdio()  # before the application and its plugins are imported
-    builder = load(app, ContextBuilder, "--app") if app else ContextBuilder()
-    builder.configure(settings, config=config)
+    builder = make_builder(app, config).configure(settings)
     logging.getLogger("onhand.mcp").setLevel(logging.INFO)  # it tells why a tool is hidden
 
     async def run() -> None:
@@ -120,16 +116,17 @@ async def _until_signal(work: Callable[[], Awaitable[None]]) -> None:
     """Lets SIGINT and SIGTERM end `work`, so that the runtime still closes its services."""
     if sys.platform == "win32":
         return await work()
-    async with anyio.create_task_group() as group:
 
-        async def watch() -> None:
-            with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-                await anext(signals)
+    async def watch(scope: anyio.CancelScope) -> None:
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            await anext(signals)
+        scope.cancel()
+
+    with ungrouped():
+        async with anyio.create_task_group() as group:
+            group.start_soon(watch, group.cancel_scope)
+            await work()
             group.cancel_scope.cancel()
-
-        group.start_soon(watch)
-        await work()
-        group.cancel_scope.cancel()
 
 
 def _listen(host: str, port: int) -> socket.socket:
