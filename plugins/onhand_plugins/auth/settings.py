@@ -40,7 +40,7 @@ class AuthSettings(Settings, section="auth"):
     audience: tuple[str, ...] | str = ()
     algorithms: tuple[str, ...] | str = ()
     leeway: float = Field(default=0, ge=0, le=3600)
-    claims: ClaimNames = Field(default_factory=ClaimNames)
+    claims: ClaimNames = ClaimNames.model_construct()  # building a validator would slow each start
     jwks_ttl: float = Field(default=300, gt=0)
     jwks_grace: float = Field(default=3600, ge=0)
     jwks_cooldown: float = Field(default=5, ge=0)
