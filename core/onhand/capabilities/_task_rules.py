@@ -1,13 +1,13 @@
 """What a task may hold, and how an edit changes it. They are the same for every backend."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any, get_args
 
 from onhand import InvalidInput, LimitExceeded
-from onhand.capabilities._task_values import (
+from onhand.capabilities._task_types import (
     Task,
     TaskActor,
     TaskFilter,
@@ -99,8 +99,6 @@ def _optional(check: Check) -> Check:
 
 def _each(check: Check) -> Check:
     def check_all(values: Any, what: str) -> tuple[Any, ...]:
-        if not isinstance(values, Collection):
-            raise InvalidInput(f"{what} must be a collection, not {type(values).__name__}")
         check_batch(values, what)
         return tuple(sorted({check(value, f"each of {what}") for value in values}))
 

@@ -18,7 +18,7 @@ from onhand.capabilities._task_rules import (
     check_words,
     edited,
 )
-from onhand.capabilities._task_values import (
+from onhand.capabilities._task_types import (
     Task,
     TaskActivity,
     TaskActor,
@@ -52,12 +52,12 @@ __all__ = [
     "Tasks",
 ]
 
-Closed: TypeAlias = Literal["done", "cancelled"]
-Change: TypeAlias = Callable[[Task, datetime], Task]
+_Closed: TypeAlias = Literal["done", "cancelled"]
+_Change: TypeAlias = Callable[[Task, datetime], Task]
 
-MAX_ATTACHMENT_BYTES = 16 * 1024 * 1024
-MAX_CURSOR_BYTES = 8 * 1024
-MAX_DAYS = 366
+_MAX_ATTACHMENT_BYTES = 16 * 1024 * 1024
+_MAX_CURSOR_BYTES = 8 * 1024
+_MAX_DAYS = 366
 
 
 class Tasks(Capability, TenantScoped, name="tasks"):
@@ -95,7 +95,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
         cursor: str | None = None,
     ) -> Page[Task]:
         """A page of tasks: the oldest, the most urgent or the soonest due first."""
-        check_text(cursor or "", "a cursor", MAX_CURSOR_BYTES)
+        check_text(cursor or "", "a cursor", _MAX_CURSOR_BYTES)
         check_choice(TaskSort, sort, "sort")
         return await self.scan_tasks(
             check_filter(where), sort, descending, check_limit(limit), cursor
@@ -123,10 +123,10 @@ class Tasks(Capability, TenantScoped, name="tasks"):
         raise NotFound(f"there is no task {task_id}")
 
     async def close(
-        self, task_id: int, status: Closed = "done", *, actor: TaskActor | None = None
+        self, task_id: int, status: _Closed = "done", *, actor: TaskActor | None = None
     ) -> Task:
         """The task, done or cancelled. It no longer blocks others."""
-        check_choice(Closed, status, "status")
+        check_choice(_Closed, status, "status")
         return await self.update(task_id, actor=actor, status=status)
 
     async def claim(self, assignee: TaskActor, where: TaskFilter | None = None) -> Task | None:
@@ -170,13 +170,13 @@ class Tasks(Capability, TenantScoped, name="tasks"):
     async def close_many(
         self,
         where: TaskFilter,
-        status: Closed = "done",
+        status: _Closed = "done",
         *,
         actor: TaskActor | None = None,
         dry_run: bool = False,
     ) -> Sequence[Task]:
         """Closes the matching tasks that are not yet closed, and gives them."""
-        check_choice(Closed, status, "status")
+        check_choice(_Closed, status, "status")
         where = _batch(where)
         asked = UNCLOSED if where.status is None else where.status
         unclosed = replace(where, status=[name for name in UNCLOSED if name in asked])
@@ -218,7 +218,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
     async def attach(
         self,
         task_id: int,
-        name: str,
+        filename: str,
         data: bytes,
         *,
         content_type: str = "application/octet-stream",
@@ -227,11 +227,11 @@ class Tasks(Capability, TenantScoped, name="tasks"):
         """A new file on a task."""
         if not isinstance(data, bytes | bytearray):
             raise InvalidInput(f"an attachment must be bytes, not {type(data).__name__}")
-        if len(data) > MAX_ATTACHMENT_BYTES:
-            raise LimitExceeded(f"an attachment holds at most {MAX_ATTACHMENT_BYTES:,} bytes")
+        if len(data) > _MAX_ATTACHMENT_BYTES:
+            raise LimitExceeded(f"an attachment holds at most {_MAX_ATTACHMENT_BYTES:,} bytes")
         return await self.insert_attachment(
             check_id(task_id),
-            check_name(name, "an attachment's name"),
+            check_name(filename, "a file name"),
             check_name(content_type, "a content type"),
             bytes(data),
             check_actor(author, "the author"),
@@ -266,19 +266,16 @@ class Tasks(Capability, TenantScoped, name="tasks"):
 
     async def list_tags(self, *, limit: int = 100, cursor: str | None = None) -> Page[str]:
         """A page of the tags in use."""
-        after = check_text(cursor or "", "a cursor", MAX_CURSOR_BYTES)
-        return Page.cut(await self.scan_labels("tag", after, check_limit(limit) + 1), limit, str)
+        return await self._list_labels("tag", limit, cursor)
 
     async def list_projects(self, *, limit: int = 100, cursor: str | None = None) -> Page[str]:
         """A page of the projects in use."""
-        after = check_text(cursor or "", "a cursor", MAX_CURSOR_BYTES)
-        found = await self.scan_labels("project", after, check_limit(limit) + 1)
-        return Page.cut(found, limit, str)
+        return await self._list_labels("project", limit, cursor)
 
     async def activity(self, days: int = 30, *, timezone: tzinfo = UTC) -> Sequence[TaskActivity]:
         """What happened on each of the last `days` days. Today comes last."""
-        if type(days) is not int or not 1 <= days <= MAX_DAYS:
-            raise InvalidInput(f"days must be a whole number from 1 to {MAX_DAYS}")
+        if type(days) is not int or not 1 <= days <= _MAX_DAYS:
+            raise InvalidInput(f"days must be a whole number from 1 to {_MAX_DAYS}")
         if not isinstance(timezone, tzinfo):
             raise InvalidInput("timezone must be a tzinfo", fix="wrap its name in ZoneInfo()")
         return await self.count_activity(days, timezone)
@@ -297,7 +294,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
 
     @abstractmethod
     async def change_tasks(
-        self, where: TaskFilter, change: Change, actor: TaskActor | None, dry_run: bool
+        self, where: TaskFilter, change: _Change, actor: TaskActor | None, dry_run: bool
     ) -> Sequence[Task]:
         """Stores and logs `change(task, now)` of each match, and gives those that differ.
 
@@ -305,7 +302,9 @@ class Tasks(Capability, TenantScoped, name="tasks"):
         """
 
     @abstractmethod
-    async def change_next(self, where: TaskFilter, change: Change, actor: TaskActor) -> Task | None:
+    async def change_next(
+        self, where: TaskFilter, change: _Change, actor: TaskActor
+    ) -> Task | None:
         """Changes the first match that `actor` may claim, as `change_tasks` does."""
 
     @abstractmethod
@@ -326,7 +325,7 @@ class Tasks(Capability, TenantScoped, name="tasks"):
 
     @abstractmethod
     async def insert_attachment(
-        self, task_id: int, name: str, content_type: str, data: bytes, author: TaskActor | None
+        self, task_id: int, filename: str, content_type: str, data: bytes, author: TaskActor | None
     ) -> TaskAttachment:
         """Stores and logs an attachment."""
 
@@ -363,6 +362,12 @@ class Tasks(Capability, TenantScoped, name="tasks"):
     @abstractmethod
     async def count_activity(self, days: int, timezone: tzinfo) -> Sequence[TaskActivity]:
         """The counts of the changelogs for each day, those without any included."""
+
+    async def _list_labels(
+        self, kind: Literal["tag", "project"], limit: int, cursor: str | None
+    ) -> Page[str]:
+        after = check_text(cursor or "", "a cursor", _MAX_CURSOR_BYTES)
+        return Page.cut(await self.scan_labels(kind, after, check_limit(limit) + 1), limit, str)
 
 
 def _one(task_id: int, *, deleted: bool | None = False) -> TaskFilter:

@@ -114,7 +114,8 @@ async def show(tasks: Tasks, task_id: _Id, as_json: AsJson = False) -> None:
         print_table(("Comment", "When", "Who", "Text"), rows)
     if files:
         print_text("")
-        print_table(("Attachment", "Bytes", "Name"), ((a.id, a.size, a.name) for a in files))
+        listed = ((a.id, a.size, a.content_type, a.filename) for a in files)
+        print_table(("Attachment", "Bytes", "Content type", "File name"), listed)
 
 
 @command(app)

@@ -33,7 +33,7 @@ Change = Callable[[Task, datetime], Task]
 MAX_BATCH = 1000
 
 COMMENT = "id, task_id, body, author, created_at, updated_at"
-ATTACHMENT = "id, name, content_type, length(data), author, created_at"
+ATTACHMENT = "id, task_id, filename, content_type, length(data), author, created_at"
 CHANGE = "id, task_id, field, old_value, new_value, actor, changed_at"
 FOLLOWING = "WHERE tenant = ? AND task_id = ? AND id > ? ORDER BY id LIMIT ?"
 # A comment or an attachment is hidden along with its task. The parameters: tenant, id, tenant.
@@ -158,7 +158,7 @@ class DatabaseTasks(Tasks):
         return await self._write(change, actor)
 
     async def insert_attachment(
-        self, task_id: int, name: str, content_type: str, data: bytes, author: TaskActor | None
+        self, task_id: int, filename: str, content_type: str, data: bytes, author: TaskActor | None
     ) -> TaskAttachment:
         def insert(writing: Writing) -> TaskAttachment:
             require_tasks(writing.db, self._tenant, [task_id])
@@ -166,10 +166,10 @@ class DatabaseTasks(Tasks):
             writing.db.execute(
                 "INSERT INTO onhand_tasks_attachments VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 *(self._tenant, new_id, task_id, writing.actor),
-                *(now.timestamp(), name, content_type, data),
+                *(now.timestamp(), filename, content_type, data),
             )
             writing.note(task_id, "attachment", None, new_id)
-            return TaskAttachment(new_id, task_id, name, content_type, len(data), author, now)
+            return TaskAttachment(new_id, task_id, filename, content_type, len(data), author, now)
 
         return await self._write(insert, author)
 
@@ -198,12 +198,7 @@ class DatabaseTasks(Tasks):
         self, task_id: int, after: int, limit: int
     ) -> Sequence[TaskAttachment]:
         rows = await self._scan_parts("attachments", ATTACHMENT, task_id, after, limit)
-        return [
-            TaskAttachment(
-                n, task_id, name, content_type, size, actor_of(author), from_timestamp(at)
-            )
-            for n, name, content_type, size, author, at in rows
-        ]
+        return [_attachment(row) for row in rows]
 
     async def scan_changes(self, task_id: int, after: int, limit: int) -> Sequence[TaskChange]:
         def scan(db: Connection) -> list[TaskChange]:
@@ -262,6 +257,12 @@ def _comment(
 ) -> TaskComment:
     times = from_timestamp(created), from_timestamp(updated)
     return TaskComment(comment_id, task_id, body, actor_of(author), *times)
+
+
+def _attachment(row: tuple[Any, ...]) -> TaskAttachment:
+    attachment_id, task_id, filename, content_type, size, author, created = row
+    made = actor_of(author), from_timestamp(created)
+    return TaskAttachment(attachment_id, task_id, filename, content_type, size, *made)
 
 
 def _change(

@@ -61,7 +61,7 @@ SCHEMA = Schema(
             "CREATE INDEX onhand_tasks_comments_of ON onhand_tasks_comments (tenant, task_id, id)",
             """CREATE TABLE onhand_tasks_attachments (
                 tenant {text} NOT NULL, id {integer} NOT NULL, task_id {integer} NOT NULL,
-                author {text}, created_at {real} NOT NULL, name {text} NOT NULL,
+                author {text}, created_at {real} NOT NULL, filename {text} NOT NULL,
                 content_type {text} NOT NULL, data {blob} NOT NULL, PRIMARY KEY (tenant, id), """
             + _OF_TASK
             + ")",

@@ -19,11 +19,12 @@ from onhand.capabilities import (
 from onhand.toolkit import refusals_shown
 
 COMMENTS_SHOWN = 20
+ATTACHMENTS_SHOWN = 100
 _BRIEF = (
     *("id", "title", "type", "priority", "status", "assignee"),
     *("project", "tags", "blocked_by", "due_at"),
 )
-_WHOLE = tuple(field.name for field in fields(Task) if field.name not in ("version", "metadata"))
+_WHOLE = tuple(field.name for field in fields(Task) if field.name != "version")
 
 
 class TasksSettings(Settings, section="tasks"):
@@ -73,7 +74,7 @@ async def create_task(
             depends_on=depends_on or (),
             due_at=due_at,
         )
-    await ctx.emit("task.created", {"id": task.id})
+    await ctx.emit("task.created", {"task_id": task.id})
     return _shown(task, _BRIEF)
 
 
@@ -123,7 +124,7 @@ async def list_tasks(
 
 @tool(read_only=True)
 async def get_task(task_id: int, tasks: Tasks, cursor: str | None = None) -> dict[str, Any]:
-    """Read a task in full, with its comments, oldest first.
+    """Read a task in full, with a list of its attachments and its comments, oldest first.
 
     Args:
         cursor: The next_cursor of an earlier call, for more comments.
@@ -154,7 +155,7 @@ async def claim_task(
         ids = None if task_id is None else [task_id]
         where = TaskFilter(ids=ids, project=project or None, tags=tags or ())
         if task := await tasks.claim(_me(ctx, settings), where):
-            await ctx.emit("task.claimed", {"id": task.id})
+            await ctx.emit("task.claimed", {"task_id": task.id})
             return await _in_full(tasks, task)
         if task_id is not None:
             raise Conflict(f"can't claim task {task_id}: {_obstacle(await tasks.get(task_id))}")
@@ -213,7 +214,7 @@ async def update_task(
             if edits.setdefault(name, None) is not None:
                 raise InvalidInput(f"{name} can't be both set and cleared")
         task = await tasks.update(task_id, actor=me, **edits)
-    await ctx.emit("task.updated", {"id": task.id, "status": task.status})
+    await ctx.emit("task.updated", {"task_id": task.id, "status": task.status})
     return _shown(task, _BRIEF)
 
 
@@ -224,7 +225,7 @@ async def comment_on_task(
     """Add a comment to a task: progress, a result, or a question for whoever reads it next."""
     with refusals_shown():
         await tasks.comment(task_id, text, author=_me(ctx, settings))
-    await ctx.emit("task.commented", {"id": task_id})
+    await ctx.emit("task.commented", {"task_id": task_id})
     return f"Commented on task {task_id}"
 
 
@@ -251,7 +252,15 @@ async def _in_full(tasks: Tasks, task: Task, cursor: str | None = None) -> dict[
         {"author": c.author and str(c.author), "created_at": c.created_at, "text": c.body}
         for c in page
     ]
-    return {**_shown(task, _WHOLE), "comments": comments, "next_cursor": page.cursor}
+    shown = _shown(task, _WHOLE)
+    if files := await tasks.list_attachments(task.id, limit=ATTACHMENTS_SHOWN):
+        shown["attachments"] = [
+            {"id": f.id, "filename": f.filename, "content_type": f.content_type, "size": f.size}
+            for f in files
+        ]
+        if files.cursor:
+            shown["has_more_attachments"] = True
+    return {**shown, "comments": comments, "next_cursor": page.cursor}
 
 
 def _obstacle(task: Task | None) -> str:

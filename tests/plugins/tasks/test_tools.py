@@ -59,6 +59,23 @@ async def test_agent_plans_claims_comments_and_finishes(call, onhand_events):
         f"task.{verb}"
         for verb in ("created", "created", "claimed", "commented", "updated", "claimed")
     ]
+    assert [e.data["task_id"] for e in onhand_events.matching("task.*")] == [1, 2, 1, 1, 1, 2]
+
+
+async def test_task_in_full_has_its_metadata_and_lists_its_attachments(
+    call, onhand_context, monkeypatch
+):
+    monkeypatch.setattr("onhand_plugins.tasks.tools.ATTACHMENTS_SHOWN", 1)
+    tasks = await onhand_context.require(Tasks)
+    await tasks.create("Crash", metadata={"build": 7})
+    await tasks.attach(1, "log.txt", b"boom", content_type="text/plain")
+    listed = [{"id": 1, "filename": "log.txt", "content_type": "text/plain", "size": 4}]
+    read = await call("get_task", task_id=1)
+    assert (read["metadata"], read["attachments"]) == ({"build": 7}, listed)
+    assert "has_more_attachments" not in read
+    await tasks.attach(1, "core", b"")
+    claimed = await call("claim_task")
+    assert (claimed["attachments"], claimed["has_more_attachments"]) == (listed, True)
 
 
 async def test_long_listings_go_on_with_a_cursor(call):

@@ -355,6 +355,7 @@ class TasksConformance:
         data = bytes(range(256)) * 1000
         file = await tasks.attach(1, "bücher.bin", data, content_type="a/b", author=BOT)
         assert (file.size, await tasks.read_attachment(file.id)) == (len(data), data)
+        assert (file.filename, file.content_type, file.author) == ("bücher.bin", "a/b", BOT)
         assert (await tasks.list_attachments(1)).items == [file]
         assert [await tasks.delete_attachment(file.id) for _ in range(2)] == [True, False]
         fields = [change.field for change in await tasks.list_changes(1)]

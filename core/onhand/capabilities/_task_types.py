@@ -140,7 +140,7 @@ class TaskAttachment:
 
     id: int
     task_id: int
-    name: str
+    filename: str
     content_type: str
     size: int
     author: TaskActor | None
