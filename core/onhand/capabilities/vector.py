@@ -1,32 +1,25 @@
 """`Vectors`: documents and embeddings, found by similarity."""
 
-import math
-import struct
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
-from onhand import Capability, Conflict, InvalidInput, LimitExceeded, TenantScoped, Unavailable
-from onhand.capabilities._embedder import MAX_DOCUMENT_BYTES, Embedder
-from onhand.capabilities._vector_filter import (
-    MAX_METADATA_BYTES,
-    VectorCondition,
-    VectorFilter,
-    parse_filter,
+from onhand import Capability, InvalidInput, TenantScoped, Unavailable
+from onhand.capabilities._embedder import Embedder
+from onhand.capabilities._vector_filter import VectorCondition, VectorFilter, parse_filter
+from onhand.capabilities._vector_types import (
+    MAX_KEY_BYTES,
+    Embedding,
+    VectorEntry,
+    VectorHit,
+    VectorItem,
+    VectorModel,
+    VectorRecord,
+    VectorStats,
+    pack,
+    to_records,
 )
-from onhand.toolkit import (
-    Duration,
-    Page,
-    check_batch,
-    check_limit,
-    check_name,
-    check_text,
-    decode_json,
-    encode_json,
-    seconds,
-)
+from onhand.toolkit import Page, check_batch, check_limit, check_name, check_text
 
 __all__ = [
     "Embedder",
@@ -40,89 +33,6 @@ __all__ = [
     "VectorStats",
     "Vectors",
 ]
-
-Embedding: TypeAlias = Collection[float]  # wide enough for a numpy array
-
-MAX_KEY_BYTES = 1024
-MAX_DIMENSION = 16_000
-MAX_BATCH_BYTES = 64 * 1024 * 1024
-
-
-@dataclass(frozen=True)
-class VectorItem:
-    """Something to store: a document, an embedding, or both. A lone document gets embedded."""
-
-    key: str
-    document: str | None = None
-    metadata: Mapping[str, Any] | None = None
-    embedding: Embedding | None = field(default=None, repr=False)
-    ttl: Duration | None = None
-
-
-@dataclass(frozen=True)
-class _Stored:
-    key: str
-    document: str | None
-    metadata: dict[str, Any]
-    updated_at: datetime
-    expires_at: datetime | None
-
-
-@dataclass(frozen=True)
-class VectorEntry(_Stored):
-    """A stored item. Its embedding comes back with the precision of 32-bit floats."""
-
-    embedding: list[float] = field(repr=False)
-
-
-@dataclass(frozen=True)
-class VectorHit(_Stored):
-    """An item that a search found. `score` is its cosine similarity, from -1 to 1."""
-
-    score: float
-
-
-@dataclass(frozen=True)
-class VectorStats:
-    """A namespace's model, its live items, and their bytes."""
-
-    name: str
-    model: str | None = None
-    dimension: int | None = None
-    count: int = 0
-    size: int = 0
-    updated_at: datetime | None = None
-
-
-class VectorModel(NamedTuple):
-    """What made some vectors. `name` is `None` where the caller didn't say."""
-
-    name: str | None
-    dimension: int
-
-    def admit(self, other: "VectorModel", namespace: str) -> None:
-        """Raises unless `other`'s vectors compare with those of this model's namespace."""
-        if other.name is not None and other.name != self.name:
-            mine = "an unnamed model" if self.name is None else repr(self.name)
-            raise Conflict(
-                f"the namespace {namespace!r} holds vectors of {mine}, not of {other.name!r}",
-                fix="use that model, or store the items again in another namespace",
-            )
-        if other.dimension != self.dimension:
-            raise InvalidInput(
-                f"the namespace {namespace!r} holds vectors of {self.dimension} dimensions,"
-                f" not {other.dimension}"
-            )
-
-
-class VectorRecord(NamedTuple):
-    """An item as a backend gets it: JSON metadata, and little-endian 32-bit floats."""
-
-    key: str
-    document: str | None
-    metadata: bytes
-    embedding: bytes
-    ttl: float | None
 
 
 class Vectors(Capability, TenantScoped, name="vector"):
@@ -144,13 +54,13 @@ class Vectors(Capability, TenantScoped, name="vector"):
         """
         _namespace(namespace)
         _model(model)
-        records = _records(items)
+        records = to_records(items)
         if unembedded := [record for record in records.values() if not record.embedding]:
             embedder = self._need_embedder(model)
             model = embedder.model
             vectors = await embedder.embed([record.document or "" for record in unembedded])
             for record, vector in zip(unembedded, vectors, strict=True):
-                packed = _pack(vector, f"the embedding of {record.key!r}")
+                packed = pack(vector, f"the embedding of {record.key!r}")
                 records[record.key] = record._replace(embedding=packed)
         dimensions = sorted({len(record.embedding) // 4 for record in records.values()})
         if len(dimensions) > 1:
@@ -179,9 +89,9 @@ class Vectors(Capability, TenantScoped, name="vector"):
         if isinstance(query, str):
             embedder = self._need_embedder(model)
             model, query = embedder.model, await embedder.embed_query(query)
-        vector = _pack(query, "the query")
+        vector = pack(query, "the query")
         made_by = VectorModel(model, len(vector) // 4)
-        hits = await self.find_nearest(namespace, vector, made_by, wanted, limit)
+        hits = await self.scan_nearest(namespace, vector, made_by, wanted, limit)
         return [hit for hit in hits if hit.score >= min_score]
 
     async def get(self, namespace: str, key: str) -> VectorEntry | None:
@@ -240,7 +150,7 @@ class Vectors(Capability, TenantScoped, name="vector"):
         """Stores all or none. A new namespace keeps `model`; an old one's must `admit` it."""
 
     @abstractmethod
-    async def find_nearest(
+    async def scan_nearest(
         self,
         namespace: str,
         query: bytes,
@@ -297,74 +207,5 @@ def _model(model: str | None) -> None:
 
 
 def _keys(keys: Collection[str]) -> list[str]:
-    if not isinstance(keys, Collection):
-        raise InvalidInput(f"keys must be a list of strings, not {type(keys).__name__}")
     check_batch(keys, "keys")
     return list(dict.fromkeys(check_name(key, "a key", MAX_KEY_BYTES) for key in keys))
-
-
-def _records(items: Sequence[VectorItem]) -> dict[str, VectorRecord]:
-    """The checked items by key. Those still to be embedded have an empty embedding."""
-    if not isinstance(items, Collection):
-        raise InvalidInput(f"items must be a list of VectorItem, not {type(items).__name__}")
-    check_batch(items, "items")
-    records: dict[str, VectorRecord] = {}
-    size = 0
-    for record in map(_record, items):
-        if records.setdefault(record.key, record) is not record:
-            raise InvalidInput(f"the batch holds the key {record.key!r} twice")
-        size += len((record.document or "").encode()) + len(record.metadata) + len(record.embedding)
-        if size > MAX_BATCH_BYTES:
-            raise LimitExceeded(f"a batch holds at most {MAX_BATCH_BYTES:,} bytes")
-    return records
-
-
-def _record(item: VectorItem) -> VectorRecord:
-    if not isinstance(item, VectorItem):
-        raise InvalidInput(f"an item must be a VectorItem, not {type(item).__name__}")
-    key = check_name(item.key, "a key", MAX_KEY_BYTES)
-    if item.document is not None:
-        check_text(item.document, f"the document of {key!r}", MAX_DOCUMENT_BYTES)
-    if item.embedding is None and not (item.document or "").strip():
-        raise InvalidInput(f"the item {key!r} has neither a document's text nor an embedding")
-    return VectorRecord(
-        key,
-        item.document,
-        _metadata(item.metadata, f"the metadata of {key!r}"),
-        b"" if item.embedding is None else _pack(item.embedding, f"the embedding of {key!r}"),
-        None if item.ttl is None else seconds(item.ttl, "ttl"),
-    )
-
-
-def _metadata(metadata: Mapping[str, Any] | None, what: str) -> bytes:
-    if not isinstance(metadata, Mapping | None):
-        raise InvalidInput(f"{what} must be a mapping, not {type(metadata).__name__}")
-    encoded = encode_json(dict(metadata or {}), what, MAX_METADATA_BYTES)
-    for name, value in decode_json(encoded).items():
-        if check_name(name, f"a field's name in {what}").startswith("$"):
-            raise InvalidInput(f"{what} has the field {name!r}, which reads as a filter's operator")
-        for term in VectorCondition.terms(value):
-            if isinstance(term, str):
-                check_text(term, what, MAX_METADATA_BYTES)
-    return encoded
-
-
-def _pack(vector: Embedding, what: str) -> bytes:
-    malformed = InvalidInput(f"{what} must be a flat sequence of numbers")
-    if isinstance(vector, bytes | bytearray | set | Mapping) or getattr(vector, "ndim", 1) != 1:
-        raise malformed
-    try:
-        if len(vector) > MAX_DIMENSION:
-            raise LimitExceeded(f"{what} has more than the limit of {MAX_DIMENSION:,} dimensions")
-        layout = struct.Struct(f"<{len(vector)}f")
-        packed = layout.pack(*vector)
-    except OverflowError:
-        raise InvalidInput(f"{what} holds a number too large for a 32-bit float") from None
-    except (TypeError, struct.error):
-        raise malformed from None
-    length = math.hypot(*layout.unpack(packed))
-    if not math.isfinite(length):
-        raise InvalidInput(f"{what} holds NaN or infinity")
-    if length == 0:
-        raise InvalidInput(f"{what} is empty or all zeros, so it has no direction to compare")
-    return packed

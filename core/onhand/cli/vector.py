@@ -14,7 +14,7 @@ app = typer.Typer(
     name="vector", help="Look at, search and change stored documents.", no_args_is_help=True
 )
 
-EXCERPT = 100
+_EXCERPT = 100
 
 
 @command(app)
@@ -122,4 +122,4 @@ async def sweep(vectors: Vectors) -> None:
 
 def _excerpt(document: str | None) -> str:
     line = " ".join((document or "").split())
-    return line if len(line) <= EXCERPT else f"{line[:EXCERPT]}..."
+    return line if len(line) <= _EXCERPT else f"{line[:_EXCERPT]}..."

@@ -10,12 +10,12 @@ from onhand_plugins.vector.memory import forget, recall, remember
 from onhand_plugins.vector.settings import DEFAULT_MODEL, VectorSettings
 
 
-def has_numpy() -> None:
+def _has_numpy() -> None:
     if find_spec("numpy") is None:
         raise Unavailable("numpy is not installed", fix='pip install ".[vector]"')
 
 
-@provides(Vectors, name="database", priority=-100, when=has_numpy)
+@provides(Vectors, name="database", priority=-100, when=_has_numpy)
 async def on_database(
     database: Database, settings: VectorSettings, embedder: Embedder | None = None
 ) -> AsyncIterator[Vectors]:
@@ -32,42 +32,44 @@ async def on_database(
         yield vectors
 
 
-def can_run_a_model(settings: VectorSettings) -> None:
+def _can_run_a_model(settings: VectorSettings) -> None:
     if settings.url:
         raise Unavailable("vector.url is set, so that endpoint embeds")
     if find_spec("fastembed") is None:
         error = Misconfigured if settings.model or settings.model_dir else Unavailable
         raise error(
             "fastembed, which runs embedding models, is not installed",
-            fix='pip install ".[fastembed]", or set vector.url',
+            fix='pip install ".[fastembed]"',
         )
     if settings.model_dir and not settings.model_dir.is_dir():
         raise Misconfigured(f"vector.model_dir, {settings.model_dir}, is not a folder")
 
 
-def local_model(settings: VectorSettings) -> str:
+def _local_model(settings: VectorSettings) -> str:
     return settings.model or DEFAULT_MODEL
 
 
-@provides(Embedder, name="fastembed", priority=-100, when=can_run_a_model, describe=local_model)
+@provides(Embedder, name="fastembed", priority=-100, when=_can_run_a_model, describe=_local_model)
 async def with_fastembed(settings: VectorSettings) -> AsyncIterator[Embedder]:
     from onhand_plugins.vector.local_embedder import LocalEmbedder
 
-    embedder = LocalEmbedder(local_model(settings), settings)
+    embedder = LocalEmbedder(_local_model(settings), settings)
     try:
         yield embedder
     finally:
         await embedder.close()
 
 
-def has_endpoint(settings: VectorSettings) -> None:
+def _has_endpoint(settings: VectorSettings) -> None:
     if settings.url is None:
         if settings.api_key or settings.dimensions:
             raise Misconfigured(
                 "vector.api_key and vector.dimensions are for an endpoint, and there is none",
                 fix="set vector.url",
             )
-        raise Unavailable("no endpoint is set", fix="set vector.url and vector.model")
+        raise Unavailable(
+            "no endpoint is set", fix="set ONHAND_VECTOR__URL and ONHAND_VECTOR__MODEL"
+        )
     if settings.model is None:
         raise Misconfigured("vector.url is set, but no model is named", fix="set vector.model")
     if find_spec("httpx2") is None:
@@ -76,11 +78,11 @@ def has_endpoint(settings: VectorSettings) -> None:
         )
 
 
-def remote_model(settings: VectorSettings) -> str:
+def _remote_model(settings: VectorSettings) -> str:
     return f"{settings.model} at {settings.url and settings.url.host}"
 
 
-@provides(Embedder, name="openai", priority=-50, when=has_endpoint, describe=remote_model)
+@provides(Embedder, name="openai", priority=-50, when=_has_endpoint, describe=_remote_model)
 async def with_endpoint(settings: VectorSettings) -> AsyncIterator[Embedder]:
     from onhand_plugins.vector.remote_embedder import open_endpoint
 

@@ -57,13 +57,15 @@ async def recall(
 
 
 @tool
-async def forget(id: str, vectors: Vectors, embedder: Embedder, settings: VectorSettings) -> str:
+async def forget(
+    memory_id: str, vectors: Vectors, embedder: Embedder, settings: VectorSettings
+) -> str:
     """Delete a saved fact that is wrong or no longer wanted.
 
     Args:
-        id: The id that remember or recall gave.
+        memory_id: The id that remember or recall gave.
     """
     with refusals_shown():
-        if not await vectors.delete(settings.memory_namespace, id):
-            raise ToolError(f"there is no memory {id!r}", fix="find its id with recall")
-    return f"Forgot {id}"
+        if not await vectors.delete(settings.memory_namespace, memory_id):
+            raise ToolError(f"there is no memory {memory_id!r}", fix="find its id with recall")
+    return f"Forgot {memory_id}"

@@ -36,7 +36,7 @@ ENTRIES = f"SELECT embedding, {STORED} FROM onhand_vector WHERE {IN_NAMESPACE} A
 DELETE = f"DELETE FROM onhand_vector WHERE {IN_NAMESPACE}"
 INSERT = (
     "INSERT INTO onhand_vector (tenant, namespace, key, serial, size, metadata, embedding,"
-    f" document, updated_at, expires_at)"
+    " document, updated_at, expires_at)"
     f" VALUES ({marks(8)}, {{now}}, {{now}} + CAST(? AS {{real}}))"
 )
 
@@ -78,7 +78,7 @@ class DatabaseVectors(Vectors):
         await self._index.prepare(place, model)
         await self._database.write(write, lock=place.lock)
 
-    async def find_nearest(
+    async def scan_nearest(
         self,
         namespace: str,
         query: bytes,

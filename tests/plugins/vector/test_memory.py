@@ -26,8 +26,8 @@ async def test_fact_is_recalled_after_a_restart_by_its_tenant_until_forgotten(en
         found = (await call("red", "recall", query=question, limit=None)).output
         assert [memory["text"] for memory in found] == facts
         assert (await call("blue", "recall", query=question)).output == []
-        assert "there is no memory" in (await call("blue", "forget", id=found[0]["id"])).text
-        assert (await call("red", "forget", id=found[0]["id"])).ok
+        assert "there is no memory" in (await call("blue", "forget", memory_id=found[0]["id"])).text
+        assert (await call("red", "forget", memory_id=found[0]["id"])).ok
         assert (await call("red", "recall", query=question)).output[0]["text"] == facts[1]
 
 

@@ -1,7 +1,6 @@
 import io
 from uuid import uuid4
 
-import anyio
 import numpy as np
 import pytest
 
@@ -9,6 +8,7 @@ from onhand import ContextBuilder, InvalidInput, Misconfigured
 from onhand.capabilities import Archive, Database, VectorItem, Vectors
 from tests.support.engines import with_database
 from tests.support.postgres import FAST, PASSWORD, running_postgres
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -65,9 +65,11 @@ async def test_recall_at_10_is_at_least_95_percent_with_any_filter(postgresql_se
                 print("recall", tuning, where, recall := right / (10 * len(queries)))
                 assert recall >= 0.95
     async with ContextBuilder(postgresql_settings).build() as runtime:
-        with anyio.fail_after(60):
-            while (await hnsw_scans(runtime))["onhand_vector_points_384"] < 3 * len(queries):  # noqa: ASYNC110
-                await anyio.sleep(0.1)
+
+        async def index_was_used():
+            return (await hnsw_scans(runtime))["onhand_vector_points_384"] >= 3 * len(queries)
+
+        await until(index_was_used)
 
 
 @pytest.mark.parametrize("dimension", [3072, 16_000])
