@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, HttpUrl, SecretStr, field_validator
+from pydantic import Field, SecretStr, field_validator
+from pydantic_core import Url  # pydantic's HttpUrl has imports that would slow every start
 
 from onhand import Settings
 
@@ -19,7 +20,7 @@ class VectorSettings(Settings, section="vector"):
     cache_dir: Path | None = None
     pooling: Literal["mean", "cls"] = "mean"
 
-    url: HttpUrl | None = None
+    url: Url | None = None
     api_key: SecretStr | None = None
     dimensions: int | None = Field(default=None, gt=0)
     batch_size: int = Field(default=32, gt=0)
@@ -33,7 +34,9 @@ class VectorSettings(Settings, section="vector"):
 
     @field_validator("url")
     @classmethod
-    def _holds_no_secret(cls, url: HttpUrl | None) -> HttpUrl | None:
+    def _is_http_without_secrets(cls, url: Url | None) -> Url | None:
+        if url and url.scheme not in ("http", "https"):
+            raise ValueError("it must begin with http:// or https://")
         if url and (url.username or url.password):
             raise ValueError("it may not hold credentials; set vector.api_key")
         return url

@@ -125,6 +125,7 @@ async def test_settings_that_cannot_work_fail_the_build(endpoint, tmp_path):
     for settings, message in [
         ({"url": endpoint.url}, "set vector.model"),
         ({"api_key": KEY}, "set vector.url"),
+        ({"url": "localhost:8080/v1", "model": "m"}, "must begin with http"),
         ({"url": endpoint.url, "model": "m", "api_key": f"{KEY}\nmore"}, "printable ASCII"),
         ({"url": endpoint.url.replace("//", f"//me:{KEY}@"), "model": "m"}, "credentials"),
         ({"model_dir": tmp_path / "absent"}, "is not a folder"),
