@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from onhand._kernel.errors import leaves
+
 
 @contextmanager
 def ungrouped() -> Iterator[None]:
@@ -10,7 +12,11 @@ def ungrouped() -> Iterator[None]:
     try:
         yield
     except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
+        error, *others = leaves(group)
+        if others:
             raise
-        (error,) = group.exceptions
-        raise error from error.__cause__
+        context = error.__context__
+        try:
+            raise error
+        finally:
+            error.__context__ = context  # raising it here has put the group in its place

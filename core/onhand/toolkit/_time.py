@@ -8,7 +8,8 @@ from typing import TypeAlias, overload
 
 import anyio
 
-from onhand._kernel.errors import InvalidInput, LimitExceeded
+from onhand._kernel.errors import InvalidInput, LimitExceeded, is_failure
+from onhand.toolkit._groups import ungrouped
 
 Duration: TypeAlias = float | timedelta
 
@@ -45,20 +46,24 @@ def from_timestamp(timestamp: float | None) -> datetime | None:
 
 
 @asynccontextmanager
-async def every(interval: float, chore: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
-    """Runs `chore` every `interval` seconds while the block lasts. Its failures are logged."""
+async def every(interval: Duration, chore: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Runs `chore` every `interval` while the block lasts. Its failures are logged."""
+    pause = interval.total_seconds() if isinstance(interval, timedelta) else interval
 
     async def repeat() -> None:
         # The first run comes early, or programs that never live for one interval would skip it.
-        await anyio.sleep(min(interval, 5))
+        await anyio.sleep(min(pause, 5))
         while True:
             try:
                 await chore()
-            except Exception:
+            except BaseException as error:
+                if not is_failure(error):
+                    raise
                 logging.getLogger("onhand").exception("A periodic chore failed")
-            await anyio.sleep(interval)
+            await anyio.sleep(pause)
 
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(repeat)
-        yield
-        tasks.cancel_scope.cancel()
+    with ungrouped():
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(repeat)
+            yield
+            tasks.cancel_scope.cancel()
