@@ -1,5 +1,6 @@
 """onhand gives AI-agent tools the services they need, from whichever plugins are installed."""
 
+from onhand._kernel.agent_info import AgentInfo
 from onhand._kernel.agents import Agent, agent
 from onhand._kernel.builder import ContextBuilder
 from onhand._kernel.capability import Capability, TenantScoped
@@ -29,7 +30,7 @@ from onhand._kernel.injection import Inject
 from onhand._kernel.providers import Provider, decorates, provides
 from onhand._kernel.report import CapabilityStatus, PluginStatus, Report
 from onhand._kernel.runtime import Runtime
-from onhand._kernel.session import AgentInfo, Session
+from onhand._kernel.session import Session
 from onhand._kernel.settings import CoreSettings, Settings
 from onhand.tools import Image, Middleware, Tool, ToolCall, ToolFailure, ToolResult, Toolset, tool
 

@@ -15,6 +15,7 @@ from onhand import (
     Toolset,
     Unavailable,
     agent,
+    tool,
 )
 from onhand.testing import EventRecorder
 from tests.support.fakes import Mail, builder, gather
@@ -182,3 +183,10 @@ def test_model_cannot_be_asked_for_what_the_setup_makes():
 
     with pytest.raises(DefinitionError, match=r"Inject\[Config\]"):
         forgetful.as_tool()
+
+
+async def test_tool_made_of_an_agents_tool_is_hidden_where_that_is(ctx):
+    @agent
+    async def mailer(mail: Mail): ...
+
+    assert "needs mail" in Toolset([tool(mailer.as_tool(), name="post")]).explain(ctx)["post"]

@@ -4,7 +4,7 @@ import threading
 import anyio
 import pytest
 
-from onhand import LimitExceeded, provides, tool
+from onhand import Context, ContextCancelled, LimitExceeded, provides, tool
 from onhand.capabilities import KeyValue
 from onhand.testing import EventRecorder
 from tests.support.fakes import Cache, builder
@@ -85,3 +85,29 @@ async def test_work_is_capped_and_cancelled_at_the_deadline(caplog):
                 ctx.wait_until(anyio.sleep_forever())
     assert "Cancelling 2 background jobs" in caplog.text
     assert "closed" in repr(ctx)
+
+
+@pytest.mark.parametrize(
+    ("child", "outcomes"),
+    [
+        ({}, {None: "rolled back"}),
+        ({"tenant": "other"}, {None: "committed", "other": "rolled back"}),
+    ],
+)
+async def test_work_cancelled_at_the_deadline_rolls_back_the_services_it_could_use(child, outcomes):
+    seen = {}
+
+    @provides(Cache, scope="context")
+    async def transaction(ctx: Context):
+        try:
+            yield Cache()
+            seen[ctx.tenant] = "committed"
+        except ContextCancelled:
+            seen[ctx.tenant] = "rolled back"
+
+    async with builder(transaction, drain_timeout=0).build() as runtime:
+        async with runtime.context() as ctx, ctx.child(**child) as inner:
+            await ctx.get(Cache)
+            await inner.get(Cache)
+            inner.wait_until(anyio.sleep_forever)
+    assert seen == outcomes

@@ -271,3 +271,31 @@ async def test_subclass_with_its_own_init_is_refused(runtime):
 
     with pytest.raises(DefinitionError, match="without @dataclass"):
         await runtime.context(Generated).__aenter__()
+
+
+def test_logger_keeps_a_calls_own_extra(caplog):
+    Context(thread_id="chat").logger.warning("late", extra={"order": 7})
+    [record] = caplog.records
+    assert (record.order, record.thread_id) == (7, "chat")
+
+
+async def test_field_gets_the_caller_with_and_without_a_runtime(runtime):
+    class Signed(Context):
+        caller: Auth
+
+    async with runtime.context(Signed, auth=auth()) as ctx:
+        assert ctx.caller == Signed(auth=auth()).caller == auth()
+
+
+def test_default_may_not_hide_the_caller():
+    class Careless(Context):
+        auth: Auth | None = None
+
+    with pytest.raises(DefinitionError, match="would hide the caller"):
+        Careless(auth=auth())
+
+
+def test_permissions_may_be_any_iterable_of_strings():
+    assert auth(permissions=iter(["orders:read"])).has_permission("orders", "read")
+    with pytest.raises(InvalidInput, match="resource:action"):
+        auth(permissions=[None])

@@ -1,9 +1,11 @@
+import asyncio
 import json
 from datetime import UTC, datetime
 
 import anyio
 import pytest
 
+from onhand import InvalidInput, UsageError
 from onhand.testing import EventRecorder
 from tests.support.fakes import builder, gather
 
@@ -93,3 +95,22 @@ async def test_slow_subscriber_loses_the_oldest_and_is_told(runtime):
             await ctx.emit("n", n)
         events.close()
         assert ([event.data async for event in events], events.missed) == ([7, 8, 9], 7)
+
+
+@pytest.mark.parametrize("error", [asyncio.CancelledError, SystemExit])
+async def test_sync_listener_cannot_cancel_or_end_the_emitter(runtime, caplog, error):
+    def listener(event):
+        raise error
+
+    async with runtime.context() as ctx:
+        ctx.on("ping", listener)
+        await ctx.emit("ping")
+    assert caplog.messages == ["A listener for ping failed"]
+
+
+async def test_subscription_that_could_give_nothing_is_refused(runtime):
+    async with runtime.context() as ctx:
+        with pytest.raises(UsageError, match="async with"):
+            await anext(ctx.subscribe())
+        with pytest.raises(InvalidInput, match="buffer"):
+            ctx.subscribe(buffer=0)

@@ -444,3 +444,30 @@ async def test_awaiting_something_cancelled_fails_only_that_work():
             await ctx.get(Cache)
         await anyio.wait_all_tasks_blocked()
     assert errors == [{"error": "CancelledError"}]
+
+
+async def test_shutdown_goes_on_after_a_hook_that_awaited_something_cancelled():
+    log = []
+
+    async def hook():
+        raise asyncio.CancelledError
+
+    with pytest.raises(ServiceError, match="shutdown hook failed: CancelledError"):  # noqa: PT012
+        async with builder(logging_provider(Cache, log)).build() as runtime:
+            await runtime.get(Cache)
+            runtime.on_shutdown(hook)
+    assert log == ["open Cache", "close Cache"]
+
+
+def test_stop_errors_do_not_hide_the_failure_of_a_sync_program():
+    def program(failure):
+        with builder().build_sync() as runtime:
+            runtime.on_shutdown(lambda: 1 / 0)
+            runtime.on_shutdown(lambda: [][0])
+            if failure:
+                raise failure
+
+    with pytest.raises(ServiceError, match=r"IndexError.*ZeroDivisionError"):
+        program(None)
+    with pytest.raises(KeyError, match="ZeroDivisionError"):  # in a note
+        program(KeyError())

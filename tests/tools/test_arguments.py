@@ -154,10 +154,25 @@ def test_any_json_gives_a_result_or_invalid_arguments(arguments):
 
 async def test_arguments_are_never_changed_silently(send):
     @tool
-    async def total(numbers: Iterable[int] = (), counts: dict[str, int] | None = None):
-        return sum(numbers)
+    async def total(counts: dict[str, int] | None = None): ...
 
-    ctx = Context()
-    ctx.on("*", lambda event: None)
-    assert (await total.execute({"numbers": [1, 2]}, context=ctx)).output == 3
     assert "counts.a" in (await send(total, {"counts": {"a": None, "b": 1}})).text
+
+
+class Batch(BaseModel):
+    numbers: Iterable[int]
+
+
+async def test_iterable_at_any_depth_is_validated_at_once_and_survives_being_shown():
+    @tool
+    async def total(own: Iterable[int], by_name: dict[str, Iterable[int]], batch: Batch):
+        return [sum(own), sum(by_name["a"]), sum(batch.numbers)]
+
+    ctx, shown = Context(), []
+    ctx.on("tool.started", lambda event: shown.append(event.data["arguments"]))
+    sent = {"own": [1], "by_name": {"a": [2]}, "batch": {"numbers": [3]}}
+    assert (await total.execute(json.dumps(sent), context=ctx)).output == [1, 2, 3]
+    assert shown == [sent]
+    assert total.parameters["properties"]["own"] == {"type": "array", "items": {"type": "integer"}}
+    refused = await total.execute({**sent, "own": ["many"]}, context=ctx)
+    assert (refused.error.kind, "own.0" in refused.text) == ("invalid_arguments", True)

@@ -96,9 +96,19 @@ async def test_callers_own_cancellation_is_raised(ctx):
     assert scope.cancelled_caught
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_cancellation_of_something_else_is_a_failure(ctx):
-    assert (await giving(asyncio.CancelledError()).execute(context=ctx)).error.kind == "failed"
+@pytest.mark.parametrize("error", [asyncio.CancelledError, SystemExit])
+async def test_exit_or_cancellation_of_something_else_is_a_failure_also_to_middleware(ctx, error):
+    kinds = []
+
+    async def note(call, next):
+        result = await next(call)
+        kinds.append(result.error.kind)
+        return result
+
+    for middleware in [], [note]:
+        result = await Toolset([giving(error())], middleware=middleware).call(ctx, "give")
+        kinds.append(result.error.kind)
+    assert kinds == ["failed"] * 3
 
 
 async def test_unknown_and_hidden_tools_are_refused_and_hidden_ones_never_suggested(ctx):

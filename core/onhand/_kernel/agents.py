@@ -1,16 +1,17 @@
 """`@agent`: a handler with validated input and output, run in a child context."""
 
-import hashlib
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator, Iterator
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import cached_property, partial, update_wrapper
+from inspect import Parameter
 from typing import Any, Generic, Protocol, Unpack, get_args, get_origin, overload
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from typing_extensions import TypeVar
 
+from onhand._kernel.agent_info import AgentInfo, agent_id, agent_version
 from onhand._kernel.annotations import underlying
 from onhand._kernel.availability import first_missing
 from onhand._kernel.context import Context
@@ -19,7 +20,6 @@ from onhand._kernel.events import Listener, Listeners
 from onhand._kernel.injection import Dependency, Signature
 from onhand._kernel.providers import Provider
 from onhand._kernel.services import CallServices
-from onhand._kernel.session import AgentInfo
 from onhand.tools import Tool
 from onhand.tools._arguments import Arguments, describe
 from onhand.tools._dispatch import in_thread
@@ -87,17 +87,17 @@ class Agent(Generic[R_co]):
         async def run(_context: Context[Any], /, **arguments: Any) -> R_co:
             return await self._run(_context, arguments)
 
-        Parameter = inspect.Parameter  # noqa: N806
         parameters = [Parameter("_context", Parameter.POSITIONAL_ONLY, annotation=Context)] + [
             Parameter(a.name, Parameter.KEYWORD_ONLY, annotation=a.annotation, default=a.default)
             for a in self._signature.arguments
         ]
-        vars(run)["__signature__"] = inspect.Signature(parameters, return_annotation=self._returns)
+        returns = self._signature.returns
+        vars(run)["__signature__"] = inspect.Signature(parameters, return_annotation=returns)
         run.__doc__ = inspect.getdoc(underlying(self.handler))
         options.setdefault("name", self.name)
         options.setdefault("description", self.description)
         tool = Tool(run, **options)
-        tool._requirements = self._requirements
+        tool._also_needs = self._requirements
         return tool
 
     async def _run(self, parent: Context[Any], arguments: dict[str, Any]) -> R_co:
@@ -106,7 +106,7 @@ class Agent(Generic[R_co]):
         wanted = (d.key for d in self._signature.dependencies if d.kind == "context")
         cls = next((cls for cls in wanted if not isinstance(parent, cls)), type(parent))
         async with parent.child(cls) as context:
-            context._current = replace(self._info, id=_digest("agent", context.project, self.name))
+            context._current = replace(self._info, id=agent_id(context.project, self.name))
             async with context._host.observed("agent", context):
                 self._emit(context, "agent.started")
                 try:
@@ -158,7 +158,7 @@ class Agent(Generic[R_co]):
     def _requirements(self) -> list[Dependency]:
         """What the calling context must have. The child gets the class that the handler wants."""
         needed = self._signature.dependencies + (
-            self._setup.recipe.dependencies if self._setup else []
+            self._setup._recipe.dependencies if self._setup else []
         )
         return [
             replace(dependency, key=Context) if dependency.kind == "context" else dependency
@@ -168,20 +168,16 @@ class Agent(Generic[R_co]):
 
     @cached_property
     def _has_default(self) -> bool:
-        return self._signature.arguments[0].default is not inspect.Parameter.empty
+        return self._signature.arguments[0].default is not Parameter.empty
 
     @cached_property
     def _arguments(self) -> Arguments:
         return Arguments(self._signature.arguments, str(self))
 
     @cached_property
-    def _returns(self) -> Any:
-        return self._signature.returns
-
-    @cached_property
     def _output(self) -> TypeAdapter[Any]:
         # Inside a tuple, because pydantic takes no config beside a model of its own.
-        returns: Any = tuple.__class_getitem__(self._returns)
+        returns: Any = tuple.__class_getitem__(self._signature.returns)
         return TypeAdapter(returns, config=ConfigDict(arbitrary_types_allowed=True))
 
     @cached_property
@@ -202,21 +198,19 @@ class Agent(Generic[R_co]):
     @cached_property
     def _info(self) -> AgentInfo:
         functions = [underlying(f) for f in (self.handler, self._setup_function) if f is not None]
-        input_schema = _schema(self._arguments.adapter)
+        input_schema = _schema(self._arguments.adapter) if self._signature.arguments else None
         if input_schema and len(input_schema["properties"]) == 1:
-            definitions = {"$defs": input_schema["$defs"]} if "$defs" in input_schema else {}
-            input_schema = {**next(iter(input_schema["properties"].values())), **definitions}
+            input_schema = _part(input_schema, *input_schema["properties"].values())
         output_schema = _schema(self._output)
         if output_schema:
-            definitions = {"$defs": output_schema["$defs"]} if "$defs" in output_schema else {}
-            output_schema = {**output_schema["prefixItems"][0], **definitions}
+            output_schema = _part(output_schema, output_schema["prefixItems"][0])
         return AgentInfo(
             name=self.name,
             description=self.description,
-            id="",
-            version=_digest("v", *map(_code, functions), repr(input_schema), repr(output_schema)),
+            id="",  # each run sets it, from its project
+            version=agent_version(functions, [input_schema, output_schema]),
             file=getattr(getattr(functions[0], "__code__", None), "co_filename", None),
-            input_schema=input_schema if self._signature.arguments else None,
+            input_schema=input_schema,
             output_schema=output_schema or None,
         )
 
@@ -228,17 +222,9 @@ def _schema(adapter: TypeAdapter[Any]) -> Schema | None:
         return None
 
 
-def _code(function: Any) -> str:
-    try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):  # typed at a prompt, or shipped without its source
-        code = getattr(function, "__code__", None)
-        constants = [c for c in code.co_consts if not inspect.iscode(c)] if code else []
-        return repr(code and (code.co_code, code.co_names, constants))
-
-
-def _digest(prefix: str, *parts: str) -> str:
-    return f"{prefix}_{hashlib.sha256(repr(parts).encode()).hexdigest()[:24]}"
+def _part(whole: Schema, part: Schema) -> Schema:
+    """`part` as a schema of its own, with the definitions that it may refer to."""
+    return {**part, "$defs": whole["$defs"]} if "$defs" in whole else part
 
 
 class _MakesAgent(Protocol):

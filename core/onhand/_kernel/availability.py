@@ -34,9 +34,9 @@ class Availability:
         for candidate in plan.candidates:
             if usable and candidate.priority != usable[0].priority:
                 break
-            if candidate.recipe.level > level:
+            if candidate._recipe.level > level:
                 reason = f"it exists only within a {candidate.scope}"
-                absent = absent or Unavailable(reason, _WHERE[candidate.recipe.level])
+                absent = absent or Unavailable(reason, _WHERE[candidate._recipe.level])
             elif obstacle := self.obstacle(candidate):
                 absent = absent or obstacle
             else:
@@ -54,7 +54,7 @@ class Availability:
         if context is None or provider not in self._graph.per_context:
             return None
         if provider not in self._obstacles:
-            recipe = provider.recipe
+            recipe = provider._recipe
             obstacle = first_missing(recipe.conditions, context)
             if obstacle is None and recipe.when_takes_context:
                 obstacle = self._graph.ask_when(provider, lambda d: read(d, context, None))

@@ -14,7 +14,6 @@ from anyio.from_thread import start_blocking_portal
 
 from onhand._kernel.capability import Key, name_of
 from onhand._kernel.configuration import Configuration, merge
-from onhand._kernel.context_state import combined
 from onhand._kernel.discovery import Plugin, find_plugins
 from onhand._kernel.errors import (
     DefinitionError,
@@ -26,6 +25,7 @@ from onhand._kernel.errors import (
 )
 from onhand._kernel.graph import Graph
 from onhand._kernel.host import Host
+from onhand._kernel.lifetime import report_stop_errors
 from onhand._kernel.providers import RUNTIME, Provider, constant, provides
 from onhand._kernel.runtime import Runtime
 from onhand._kernel.settings import CoreSettings
@@ -136,13 +136,9 @@ class ContextBuilder:
                 failure = error  # raised outside the group, which would wrap it
             if runtime is not None:
                 group.start_soon(shut_down, runtime, name="onhand shutdown")
+        report_stop_errors(stop_errors, failure)
         if failure is not None:
-            for stop_error in stop_errors:
-                logger.error("A service failed to stop", exc_info=stop_error)
-                failure.add_note(str(stop_error))
             raise failure
-        if stop_errors:
-            raise combined(stop_errors)
 
     @contextmanager
     def build_sync(self) -> Iterator[Runtime]:
@@ -152,8 +148,14 @@ class ContextBuilder:
             runtime = building.__enter__()
             try:
                 yield runtime
-            finally:
-                building.__exit__(None, None, None)
+            except BaseException as failure:
+                # It stays in this thread: a `KeyboardInterrupt` or an exit would end the loop.
+                try:
+                    building.__exit__(None, None, None)
+                except ServiceError as stop_error:
+                    report_stop_errors([stop_error], failure)
+                raise
+            building.__exit__(None, None, None)
 
     def _assemble(self, group: TaskGroup) -> Runtime:
         configuration = Configuration(self._settings, self._config)
@@ -217,7 +219,7 @@ class ContextBuilder:
         tools = [tool for plugin in active for tool in plugin.tools]
         needed = [d for tool in tools for d in tool._signature.dependencies]
         for provider in offers:
-            needed += provider.recipe.dependencies + provider.recipe.conditions
+            needed += provider._recipe.dependencies + provider._recipe.conditions
         # This validates the plugins' settings, and lists what they lack in the report.
         graph.plan_ahead(dependency.key for dependency in needed if dependency.kind == "service")
         configuration.check_sections(skipping=[p.name for p in plugins if not p.active])
@@ -234,7 +236,7 @@ class ContextBuilder:
                 "; ".join(dict.fromkeys(why.fix for _, why in missing if why.fix)) or None,
             )
         for plan in plans:
-            if plan.candidates[-1].recipe.level == RUNTIME:
+            if plan.candidates[-1]._recipe.level == RUNTIME:
                 await runtime.require(plan.key)
 
 

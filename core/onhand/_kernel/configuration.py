@@ -123,9 +123,8 @@ class Configuration:
             )
         if keys == unknown:
             return {}
-        from onhand._kernel.environment import (
-            read_environment,
-        )  # slow to import, and often not needed
+        # It is slow to import, and often not needed.
+        from onhand._kernel.environment import read_environment
 
         return read_environment(cls, prefix, self._variables)
 

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from functools import partial
 from types import EllipsisType
 from typing import Any, ClassVar, Generic, NoReturn, Self, overload
@@ -12,6 +12,7 @@ from anyio.from_thread import BlockingPortalProvider
 from typing_extensions import TypeVar
 
 from onhand._kernel.activity import current_call
+from onhand._kernel.agent_info import AgentInfo
 from onhand._kernel.capability import Key
 from onhand._kernel.context_state import ContextState
 from onhand._kernel.errors import (
@@ -26,7 +27,7 @@ from onhand._kernel.fields import Fields, fields_of
 from onhand._kernel.host import Host
 from onhand._kernel.identity import Auth
 from onhand._kernel.opening import Opening, identify
-from onhand._kernel.session import AgentInfo, Session
+from onhand._kernel.session import Session
 
 T = TypeVar("T")
 C = TypeVar("C", bound="Context[Any]")
@@ -34,6 +35,16 @@ DepsT_co = TypeVar("DepsT_co", covariant=True, default=Any)
 
 # An event loop for the blocking methods of contexts that have no runtime.
 spare_loop = BlockingPortalProvider()
+
+
+class _WithIds(logging.LoggerAdapter[logging.Logger]):
+    """Keeps a call's own `extra`, which the base class drops."""
+
+    def process(
+        self, msg: Any, kwargs: MutableMapping[str, Any]
+    ) -> tuple[Any, MutableMapping[str, Any]]:
+        kwargs["extra"] = {**(self.extra or {}), **(kwargs.get("extra") or {})}
+        return msg, kwargs
 
 
 class Context(ContextState, Generic[DepsT_co]):
@@ -61,7 +72,7 @@ class Context(ContextState, Generic[DepsT_co]):
         self._state = {} if state is None else state
         identify(self, thread_id, auth, tenant)
         for dependency in self._fields().fill(self, fields or {}, {}):
-            service = self._given.get(dependency.key)
+            service = auth if dependency.kind == "auth" else self._given.get(dependency.key)
             if service is None and self.has(dependency.key):  # settings, from the environment
                 service = self._host.graph.configuration.load(dependency.key)
             setattr(self, dependency.name, service)
@@ -122,7 +133,7 @@ class Context(ContextState, Generic[DepsT_co]):
         return self._current
 
     @property
-    def logger(self) -> "logging.LoggerAdapter[logging.Logger]":
+    def logger(self) -> logging.LoggerAdapter[logging.Logger]:
         """A logger whose records carry `session_id`, `thread_id`, `tenant` and `call_id`."""
         call = current_call.get()
         ids = {
@@ -131,7 +142,7 @@ class Context(ContextState, Generic[DepsT_co]):
             "tenant": self._tenant,
             "call_id": call and call.id,
         }
-        return logging.LoggerAdapter(logging.getLogger("onhand.context"), ids)
+        return _WithIds(logging.getLogger("onhand.context"), ids)
 
     def has(self, key: Key[Any]) -> bool:
         """Whether the service is available. Nothing is started."""
@@ -252,5 +263,6 @@ class Context(ContextState, Generic[DepsT_co]):
                     await outcome
         except BaseException as error:
             if not is_failure(error):
+                self._note_job_cancelled()
                 raise
             self._report_background(error)

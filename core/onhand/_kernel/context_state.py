@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import anyio
 
 from onhand._kernel.activity import Activity, current_call, home_loop, in_listener, job_owner
+from onhand._kernel.agent_info import AgentInfo
 from onhand._kernel.errors import ContextCancelled, ServiceError, UsageError
 from onhand._kernel.events import Event, Listeners, Subscription
 from onhand._kernel.host import Host
 from onhand._kernel.identity import Auth
+from onhand._kernel.lifetime import report_stop_errors
 from onhand._kernel.services import NOTHING, ContextServices
-from onhand._kernel.session import AgentInfo, Session
+from onhand._kernel.session import Session
 from onhand.toolkit import Loop
 from onhand.toolkit._threads import working_for
 
@@ -174,6 +176,14 @@ class ContextState:
         self._host.tasks.start_job(as_job, release)
         self._holds += holding
 
+    def _note_job_cancelled(self) -> None:
+        """Has the services that the job could use roll back, rather than commit half its work."""
+        for context in self._lineage():
+            if context._failure is None:
+                context._failure = ContextCancelled("background work was cancelled at shutdown")
+            if not context._shares_services:
+                return
+
     def _report_background(self, error: BaseException) -> None:
         self._context.logger.error("Background work failed", exc_info=error)
         self._publish("background.error", {"error": type(error).__name__})
@@ -191,12 +201,8 @@ class ContextState:
         else:
             self._announce_end(error)
             errors = await self._release()
-        if errors and error is None:
-            raise combined(errors)
-        for stop_error in errors:
-            logger.error("A service failed to stop", exc_info=stop_error)
-            if error is not None:
-                error.add_note(str(stop_error))
+        if errors:
+            report_stop_errors(errors, error)
 
     async def _wind_down(self, error: BaseException | None) -> list[ServiceError]:
         # What background jobs have begun is theirs, and goes on.
@@ -245,12 +251,3 @@ class ContextState:
         """Releases a hold when nobody is waiting to be told of errors."""
         for error in await self._release():
             self._report_background(error)
-
-
-def combined(errors: list[ServiceError]) -> ServiceError:
-    """One error that tells of all."""
-    if len(errors) == 1:
-        return errors[0]
-    error = ServiceError("; ".join(map(str, errors)))
-    error.__cause__ = ExceptionGroup("several services failed to stop", errors)
-    return error

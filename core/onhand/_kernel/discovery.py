@@ -135,7 +135,7 @@ def _collect(plugin: Plugin, hookspecs: Collection[Any]) -> None:
     tools = _offered(manager.hook.onhand_tools, Callable, "a tool")
     plugin.middleware = _offered(manager.hook.onhand_middleware, Callable, "middleware")
     for provider in providers:
-        _ = provider.recipe  # raises for a wrong signature
+        _ = provider._recipe  # raises for a wrong signature
     plugin.providers, plugin.tools = providers, list(Toolset(tools))
 
 

@@ -111,11 +111,18 @@ def is_failure(error: BaseException) -> bool:
     Awaiting something that was cancelled raises `CancelledError` too, and is a failure.
     """
     if isinstance(error, asyncio.CancelledError):
-        task = asyncio.current_task()
-        return task is not None and not task.cancelling()
+        return not _asyncio_is_cancelling()
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_failure, error.exceptions))
     return isinstance(error, Exception | SystemExit)
+
+
+def _asyncio_is_cancelling() -> bool:
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # the loop is trio's
+        return False
+    return task is not None and task.cancelling() > 0
 
 
 def summarize(error: BaseException) -> str:

@@ -15,7 +15,7 @@ from anyio.lowlevel import checkpoint
 from pydantic_core import to_json, to_jsonable_python
 
 from onhand._kernel.activity import in_listener
-from onhand._kernel.errors import OnhandError, is_failure
+from onhand._kernel.errors import InvalidInput, OnhandError, UsageError, is_failure
 
 if TYPE_CHECKING:
     from onhand._kernel.context import Context
@@ -80,7 +80,9 @@ class Listeners:
                     outcome = listener(event)
                     if outcome is not None and inspect.isawaitable(outcome):
                         _deliver_later(event.context, id(listener), outcome)
-                except Exception:
+                except BaseException as error:
+                    if not is_failure(error):
+                        raise
                     logger.exception("A listener for %s failed", event.type)
 
 
@@ -132,7 +134,10 @@ class Subscription:
     """An async iterator of events. If it falls behind, the oldest go and `missed` counts them."""
 
     def __init__(self, context: "Context[Any]", pattern: str, buffer: int) -> None:
+        if buffer < 1:
+            raise InvalidInput("buffer must be at least 1")
         self.missed = 0
+        self._entered = False
         self._context = context
         self._pattern = pattern
         self._buffer: deque[Event] = deque(maxlen=buffer)
@@ -140,6 +145,7 @@ class Subscription:
         self._remove: Callable[[], None] | None = None
 
     async def __aenter__(self) -> Self:
+        self._entered = True
         if not self._context._left:
             self._remove = self._context.on(self._pattern, self._add)
             self._context._subscriptions += (self,)
@@ -152,6 +158,8 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
+        if not self._entered:
+            raise UsageError("this subscription has not begun", fix="open it with `async with`")
         await checkpoint()
         while not self._buffer:
             if self._remove is None:

@@ -45,6 +45,10 @@ class Fields:
             raise DefinitionError(
                 f"{self._owner}: the field {name!r} would hide Context.{name}", fix="rename it"
             )
+        if name == "auth" and name in vars(cls):
+            raise DefinitionError(
+                f"{self._owner}: the default of 'auth' would hide the caller", fix="remove it"
+            )
         if dependency is None:
             default = getattr(cls, name, None if unwrap(annotation)[2] else dataclasses.MISSING)
             is_field = isinstance(default, dataclasses.Field)

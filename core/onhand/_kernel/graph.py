@@ -64,7 +64,7 @@ class Graph:
         self.has_call_scope = any(provider.scope == "call" for provider in self.offers)
 
         self.plan_ahead(sorted({*self.provided, *self._chosen}, key=name_of))
-        for decorator in sorted(decorators, key=lambda d: (d.recipe.level, d.priority)):
+        for decorator in sorted(decorators, key=lambda d: (d._recipe.level, d.priority)):
             plan = self.plan(decorator.key)
             if plan.candidates and self._obstacle(decorator) is None:
                 plan.decorators.append(decorator)
@@ -98,7 +98,7 @@ class Graph:
 
     def ask_when(self, provider: Provider, read: Callable[[Dependency], Any]) -> Unavailable | None:
         """Why the provider's `when` refuses, if it does. `read` gives what is not settings."""
-        when = provider.recipe.when
+        when = provider._recipe.when
         if when is None:
             return None
         try:
@@ -190,7 +190,7 @@ class Graph:
 
     def _obstacle(self, provider: Provider) -> Unavailable | None:
         """Why the provider can work in no context. Notes it if that is for each to decide."""
-        recipe = provider.recipe
+        recipe = provider._recipe
         if recipe.when_takes_context:
             self.per_context.add(provider)
         elif refusal := self.ask_when(provider, lambda _: None):
@@ -211,7 +211,7 @@ class Graph:
 
     def _check_lifetime(self, provider: Provider, needed: Plan) -> None:
         for candidate in needed.candidates:
-            if candidate.recipe.level > provider.recipe.level:
+            if candidate._recipe.level > provider._recipe.level:
                 path = " -> ".join(map(name_of, [*(self._path or [provider.key]), needed.key]))
                 raise DefinitionError(
                     f"{provider} is {provider.scope}-scoped but needs the {candidate.scope}-scoped "
@@ -230,14 +230,14 @@ class Graph:
 
     def _needed_by(self, key: Any, level: int) -> Iterator[tuple[Any, int]]:
         plan = self.plan(key)
-        lowest = max((c.recipe.level for c in plan.candidates), default=RUNTIME)
+        lowest = max((c._recipe.level for c in plan.candidates), default=RUNTIME)
         lowest = max(lowest, CONTEXT if plan.per_tenant else RUNTIME)
         for provider in [*plan.candidates, *plan.decorators]:
-            own = provider.recipe.level
+            own = provider._recipe.level
             runs_at = min(level, max(own, lowest)) if provider.is_decorator else own
             if own <= level:
                 yield from (
-                    (d.key, runs_at) for d in provider.recipe.dependencies if d.kind == "service"
+                    (d.key, runs_at) for d in provider._recipe.dependencies if d.kind == "service"
                 )
 
 

@@ -69,9 +69,9 @@ class Auth:
             raise InvalidInput("Auth takes a User and an Org", fix='write Auth(User("id"))')
         if isinstance(self.permissions, str):
             raise InvalidInput("permissions must be a list of 'resource:action', not one string")
+        object.__setattr__(self, "permissions", tuple(self.permissions))
         for permission in self.permissions:
             split_permission(permission)
-        object.__setattr__(self, "permissions", tuple(self.permissions))
         object.__setattr__(self, "claims", dict(self.claims))
         if isinstance(self.token, str):
             object.__setattr__(self, "token", SecretStr(self.token))
@@ -97,7 +97,8 @@ class Auth:
 
 def split_permission(permission: str) -> tuple[str, str]:
     """The resource and the action of `"resource:action"`."""
-    resource, _, action = permission.rpartition(":")
-    if not resource or not action:
-        raise InvalidInput(f"the permission {permission!r} is not of the form 'resource:action'")
-    return resource, action
+    if isinstance(permission, str):
+        resource, _, action = permission.rpartition(":")
+        if resource and action:
+            return resource, action
+    raise InvalidInput(f"the permission {permission!r} is not of the form 'resource:action'")

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import Any
 
@@ -36,8 +36,8 @@ class Lifetime:
         if provider in self.started:
             return self.started[provider]
         self._made_from[provider] = values
-        if provider.recipe.style == "function":
-            service = self.started[provider] = make(provider, values)
+        if provider._recipe.style == "function":
+            service = self.started[provider] = _make(provider, values)
             return service
         keeper = self.starting.get(provider)
         if keeper is None:
@@ -114,7 +114,7 @@ class _Keeper:
                 async with running(self._provider, self._values, self._lifetime.limits) as service:
                     self._service = self._lifetime.started[self._provider] = service
                     self._settle()
-                    if self._provider.recipe.style != "coroutine":
+                    if self._provider._recipe.style != "coroutine":
                         await self._keep()
         except ServiceError as error:
             self._error = None if error is self._failure else error
@@ -145,10 +145,23 @@ class _Keeper:
         self._lifetime.forget(self._service)
 
 
-def make(provider: Provider, values: dict[str, Any]) -> Any:
+def report_stop_errors(errors: Sequence[ServiceError], failure: BaseException | None) -> None:
+    """Raises them as one. If the block failed too, that error stands and they become its notes."""
+    if failure is not None:
+        for error in errors:
+            logger.error("A service failed to stop", exc_info=error)
+            failure.add_note(str(error))
+    elif len(errors) == 1:
+        raise errors[0]
+    elif errors:
+        group = ExceptionGroup("several services failed to stop", errors)
+        raise ServiceError("; ".join(map(str, errors))) from group
+
+
+def _make(provider: Provider, values: dict[str, Any]) -> Any:
     """The service of a plain function."""
     try:
-        return _not_none(provider.recipe.call(**values))
+        return _not_none(provider._recipe.call(**values))
     except Exception as error:
         raise _failed(provider, "start", error, values) from error
 
@@ -192,7 +205,7 @@ async def running(
 
 
 def _opened(provider: Provider, values: dict[str, Any]) -> AbstractAsyncContextManager[Any]:
-    call, style = provider.recipe.call, provider.recipe.style
+    call, style = provider._recipe.call, provider._recipe.style
 
     async def as_generator() -> AsyncIterator[Any]:
         if style == "generator":

@@ -51,7 +51,7 @@ class Provider(Generic[P, R_co]):
         )
 
     @cached_property
-    def recipe(self) -> "Recipe":
+    def _recipe(self) -> "Recipe":
         """What the factory needs. Read late, so that annotations may name later definitions."""
         return Recipe(self)
 

@@ -126,7 +126,7 @@ def _capability_status(graph: Graph, plan: Plan) -> CapabilityStatus:
             name, plan.key, False, reason=plan.absent.reason, fix=plan.absent.fix
         )
     provider = plan.candidates[0]
-    needed = provider.recipe.dependencies
+    needed = provider._recipe.dependencies
     return CapabilityStatus(
         name,
         plan.key,
@@ -142,7 +142,7 @@ def _capability_status(graph: Graph, plan: Plan) -> CapabilityStatus:
 
 
 def _detail(graph: Graph, provider: Provider) -> str | None:
-    if provider.recipe.describe:
-        return str(graph.call_with_settings(provider.recipe.describe))
+    if provider._recipe.describe:
+        return str(graph.call_with_settings(provider._recipe.describe))
     docstring = provider.factory.__doc__ if inspect.isfunction(provider.factory) else None
     return inspect.cleandoc(docstring).partition("\n")[0].rstrip(".") if docstring else None

@@ -11,7 +11,7 @@ import anyio
 from onhand._kernel.capability import Key
 from onhand._kernel.context import Context
 from onhand._kernel.discovery import Plugin, new_manager
-from onhand._kernel.errors import ServiceError, UsageError, summarize
+from onhand._kernel.errors import ServiceError, UsageError, is_failure, summarize
 from onhand._kernel.events import Listener
 from onhand._kernel.host import Host, Observer
 from onhand._kernel.identity import Auth
@@ -215,7 +215,9 @@ class Runtime:
             with anyio.fail_after(self.settings.stop_timeout):
                 if inspect.isawaitable(outcome := function()):
                     await outcome
-        except Exception as cause:
+        except BaseException as cause:
+            if not is_failure(cause):
+                raise
             error = ServiceError(f"a shutdown hook failed: {summarize(cause)}")
             error.__cause__ = cause
             return [error]

@@ -67,9 +67,9 @@ class Services:
         """What `provider` makes in this scope; for a decorator, around `inner`."""
         if self.lifetime is not None and provider in self.lifetime.started:
             return self.lifetime.started[provider]
-        values = await self.inject(provider.recipe.dependencies)
-        if provider.recipe.inner:
-            values[provider.recipe.inner] = inner
+        values = await self.inject(provider._recipe.dependencies)
+        if provider._recipe.inner:
+            values[provider._recipe.inner] = inner
         return await self._run(provider, values)
 
     async def stop(self, failure: BaseException | None) -> list[ServiceError]:
@@ -79,7 +79,7 @@ class Services:
         return errors
 
     async def _assemble(self, plan: Plan, provider: Provider) -> Any:
-        own = provider.recipe.level == self.level
+        own = provider._recipe.level == self.level
         tenant = self._tenant() if plan.per_tenant else None
         if own or (tenant is not None and self.level == CONTEXT):
             # A tenant's view is wrapped anew, so that nothing a decorator keeps crosses tenants.
@@ -91,13 +91,13 @@ class Services:
             service = await self.parent.get(plan.key, optional=False)
             first_level = self.level
         for decorator in plan.decorators:
-            applies = first_level <= decorator.recipe.level <= self.level
+            applies = first_level <= decorator._recipe.level <= self.level
             if applies and self.availability.obstacle(decorator) is None:
                 service = await self.start(decorator, service)
         return service
 
     async def _run(self, provider: Provider, values: dict[str, Any]) -> Any:
-        if self.stopped and provider.recipe.style != "function":  # nobody would stop it
+        if self.stopped and provider._recipe.style != "function":  # nobody would stop it
             raise UsageError(f"can't start the {provider}: its {provider.scope} has closed")
         if self.lifetime is None:
             self.lifetime = Lifetime(self.host.tasks, self.host.settings, self._forget)
@@ -124,7 +124,7 @@ class RuntimeServices(Services):
         self.for_shared_space: dict[Any, Any] = {}
 
     def _remember(self, plan: Plan, service: Any) -> Any:
-        if all(p.recipe.level == RUNTIME for p in [*plan.candidates, *plan.decorators]):
+        if all(p._recipe.level == RUNTIME for p in [*plan.candidates, *plan.decorators]):
             self.for_shared_space[plan.key] = service
             if not plan.per_tenant:
                 self.for_any_context[plan.key] = service

@@ -1,7 +1,5 @@
-"""One request, and the agent that is at work on it."""
+"""`Session`: what the contexts of one request share."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from onhand.toolkit import new_id
@@ -18,16 +16,3 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
-
-
-@dataclass(frozen=True)
-class AgentInfo:
-    """Describes an agent. `id` follows from the project and the name; `version` from the code."""
-
-    name: str
-    description: str
-    id: str
-    version: str
-    file: str | None
-    input_schema: Mapping[str, Any] | None
-    output_schema: Mapping[str, Any] | None

@@ -1,11 +1,19 @@
 """Validates what the model sent."""
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, from_json, to_json
 from typing_extensions import TypedDict
@@ -124,7 +132,7 @@ def describe(problems: Sequence[ErrorDetails], names: Iterable[str] = ()) -> str
 
 def _adapter(arguments: Sequence[Argument]) -> TypeAdapter[Any]:
     # A TypedDict, because a model's fields can't be called `json`, `copy` or `_private`.
-    fields = {argument.name: _with_default(argument) for argument in arguments}
+    fields = {argument.name: _field(argument) for argument in arguments}
     shape = TypedDict("Arguments", fields)  # type: ignore[misc]
     shape.__pydantic_config__ = ConfigDict(  # type: ignore[attr-defined]
         extra="forbid", allow_inf_nan=False, hide_input_in_errors=True
@@ -134,11 +142,28 @@ def _adapter(arguments: Sequence[Argument]) -> TypeAdapter[Any]:
     return adapter
 
 
-def _with_default(argument: Argument) -> Any:
-    if argument.default is EMPTY:
-        return argument.annotation
-    is_field = isinstance(argument.default, FieldInfo)
-    return Annotated[argument.annotation, argument.default if is_field else Field(argument.default)]
+def _field(argument: Argument) -> Any:
+    annotation, default = argument.annotation, argument.default
+    if not argument.classes.isdisjoint((Iterable, Generator)):
+        annotation = Annotated[annotation, AfterValidator(_listed)]
+    if default is EMPTY:
+        return annotation
+    return Annotated[annotation, default if isinstance(default, FieldInfo) else Field(default)]
+
+
+def _listed(value: Any) -> Any:
+    """`value` with lists in place of the iterators that pydantic makes of an `Iterable`.
+
+    Those are validated only as they are read, and an event or a span would use them up.
+    """
+    if isinstance(value, Iterator | list):
+        return [_listed(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _listed(item) for key, item in value.items()}
+    if isinstance(value, BaseModel):
+        given = {name: _listed(getattr(value, name)) for name in value.model_fields_set}
+        return value.model_copy(update=given)
+    return value
 
 
 def _is_supported(argument: Argument) -> bool:

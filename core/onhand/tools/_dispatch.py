@@ -1,7 +1,7 @@
 """Runs one call: availability, validation, approval, timeout, middleware, injection."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
 from functools import partial
@@ -127,7 +127,7 @@ async def _run(call: ToolCall, middleware: Sequence[Middleware]) -> ToolResult:
             if tool.timeout is not None:
                 scope.deadline = anyio.current_time() + tool.timeout
             if context._is_heard():
-                call._emit("tool.started", arguments=jsonable(_to_show(call.arguments)))
+                call._emit("tool.started", arguments=jsonable(call.arguments))
             return await (_through(middleware, call) if middleware else _invoke(call))
     finally:
         current_call.reset(token)
@@ -137,11 +137,6 @@ async def _run(call: ToolCall, middleware: Sequence[Middleware]) -> ToolResult:
         message = f"{tool.name} timed out after {tool.timeout:g} s. Its work may have happened."
         return ToolResult.failure("timeout", message)
     return _cancelled(call)
-
-
-def _to_show(arguments: dict[str, Any]) -> dict[str, Any]:
-    """pydantic makes an iterator of an `Iterable`, and showing that would use it up."""
-    return {name: value for name, value in arguments.items() if not isinstance(value, Iterator)}
 
 
 async def _wait_for_turn(call: ToolCall) -> None:
@@ -172,7 +167,7 @@ async def _through(middleware: Sequence[Middleware], call: ToolCall) -> ToolResu
         result = await middleware[0](call, partial(_through, middleware[1:]))
         if not isinstance(result, ToolResult):
             raise TypeError(f"the middleware {middleware[0]!r} did not return a ToolResult")
-    except Exception as error:
+    except BaseException as error:
         return _failure(call, error)
     return result
 
@@ -182,6 +177,7 @@ async def _invoke(call: ToolCall, services: CallServices | None = None) -> ToolR
     if services is None and context._host.graph.has_call_scope:
         async with AsyncExitStack() as stack:
             return await _invoke(call, CallServices(context, call, stack))
+    # Not `Services.inject`: most calls need only what the context has ready, and so no `Services`.
     values = call.arguments.copy()
     find = context._find if services is None else services.get
     for dependency in tool._signature.dependencies:

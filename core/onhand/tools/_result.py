@@ -33,7 +33,7 @@ class ToolFailure:
     exception: BaseException | None = field(default=None, repr=False, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, init=False)
 class ToolResult:
     """The outcome of a call: the Python `output`, and the `text` and `images` the model reads."""
 
@@ -41,6 +41,16 @@ class ToolResult:
     text: str = ""
     images: tuple[Image, ...] = ()
     error: ToolFailure | None = None
+
+    def __init__(
+        self,
+        output: Any = None,
+        text: str = "",
+        images: tuple[Image, ...] = (),
+        error: ToolFailure | None = None,
+    ) -> None:
+        # Each call makes one, and a frozen dataclass's own `__init__` takes half as long again.
+        self.__dict__.update(output=output, text=text, images=images, error=error)
 
     @property
     def ok(self) -> bool:

@@ -73,6 +73,8 @@ class Tool(Generic[P, R_co]):
         inner = next((layer for layer in layers(function) if isinstance(layer, Tool)), None)
         self._options: ToolOptions = inner._options.copy() if inner else {}
         self._options.update(options)
+        # What an agent needs, which its tool's signature doesn't show.
+        self._also_needs: list[Dependency] = inner._also_needs if inner else []
         if isinstance(function, Tool):
             function = function.function
         update_wrapper(self, function, updated=())
@@ -194,7 +196,7 @@ class Tool(Generic[P, R_co]):
 
     @cached_property
     def _requirements(self) -> list[Dependency]:
-        return self._signature.dependencies
+        return self._signature.dependencies + self._also_needs
 
     @cached_property
     def _argument_classes(self) -> dict[type, str]:

@@ -13,7 +13,7 @@ from onhand_plugins.otel import OtelSettings
 
 
 @provides(Tracer, name="global", priority=-100)
-def global_tracer(settings: OtelSettings) -> Tracer:
+def global_tracer() -> Tracer:
     """From OpenTelemetry's global tracer provider."""
     return trace.get_tracer("onhand")
 
