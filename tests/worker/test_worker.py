@@ -1,5 +1,6 @@
 import asyncio
 import sys
+import time
 from collections.abc import AsyncIterator
 from datetime import date
 
@@ -198,6 +199,47 @@ async def test_handler_that_has_lost_its_lease_is_cancelled(onhand_runtime, queu
         await until(ended.is_set)
 
 
+async def test_handler_is_cancelled_while_a_renewal_still_hangs(onhand_runtime, queue, monkeypatch):
+    ended = anyio.Event()
+
+    async def hang(*_):
+        with anyio.CancelScope(shield=True):
+            await until(ended.is_set)
+        return False
+
+    @consumer("q", visibility=0.3)
+    async def work():
+        try:
+            await anyio.sleep_forever()
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(type(queue), "extend_lease", hang)
+    await queue.create_queue("q", max_attempts=1000)
+    await queue.publish("q", None)
+    async with run_worker(onhand_runtime, [work], grace=0):
+        await until(ended.is_set)
+
+
+@pytest.mark.parametrize("step", ["ack", "extend"])
+async def test_handler_that_answers_or_extends_may_outlast_its_first_lease(
+    onhand_runtime, queue, step
+):
+    finished = anyio.Event()
+
+    @consumer("q", visibility=0.5)
+    async def linger(message: QueueMessage):
+        await (message.ack() if step == "ack" else message.extend(600))
+        time.sleep(0.6)
+        await anyio.sleep(0.01)
+        finished.set()
+
+    await queue.create_queue("q", max_attempts=1000)
+    await queue.publish("q", None)
+    async with run_worker(onhand_runtime, [linger]):
+        await until(finished.is_set)
+
+
 async def test_message_goes_back_uncounted_after_the_grace(onhand_runtime, queue):
     began = anyio.Event()
 
@@ -252,14 +294,14 @@ async def test_message_is_acked_only_if_its_context_closes_well(onhand_builder):
 
 
 async def test_worker_outlasts_an_outage_of_the_queue(onhand_runtime, queue, monkeypatch):
-    find_tenants, failures = type(queue).find_tenants, [StorageError("the database is away")]
+    scan_tenants, failures = type(queue).find_tenants, [StorageError("the database is away")]
 
     async def unreliable(*arguments):
         if failures:
             raise failures.pop()
-        return await find_tenants(*arguments)
+        return await scan_tenants(*arguments)
 
-    monkeypatch.setattr(type(queue), "find_tenants", unreliable)
+    monkeypatch.setattr(type(queue), "scan_tenants", unreliable)
     await queue.publish("q", None)
     async with run_worker(onhand_runtime, [consumer("q")(lambda: None)]):
         await reaches(queue)

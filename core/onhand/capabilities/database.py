@@ -1,7 +1,7 @@
 """`Database`: the SQL store on which stored services are written, once for all engines."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,8 @@ from onhand.capabilities.health import HealthCheck
 __all__ = ["Connection", "Database", "DatabaseWatcher", "Schema"]
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+Shared = TypeVar("Shared", bound=Hashable)
 
 Row: TypeAlias = tuple[Any, ...]
 Dialect: TypeAlias = Literal["sqlite", "postgresql"]
@@ -188,6 +190,19 @@ class Database(Capability, HealthCheck, name="database"):
     @abstractmethod
     def watch(self, channel: str) -> AbstractAsyncContextManager[DatabaseWatcher]:
         """A watcher of `channel`. Open it before you look, or you may miss a change."""
+
+    async def write_together(
+        self,
+        function: Callable[[Connection, Shared, list[Item]], Sequence[T]],
+        shared: Shared,
+        item: Item,
+    ) -> T:
+        """The result for `item` of a `quick` write that can serve many callers in one statement.
+
+        `function(connection, shared, items)` gives a result for each item. An engine may pass it
+        the items of all waiting writes that have the same `function` and an equal `shared`.
+        """
+        return (await self.write(lambda db: function(db, shared, [item]), quick=True))[0]
 
     async def migrate(self, schema: Schema) -> None:
         """Brings a plugin's tables up to date. It refuses those of a newer version."""

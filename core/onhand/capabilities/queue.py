@@ -52,7 +52,7 @@ class Queue(Capability, TenantScoped, name="queue"):
     """Named queues of JSON values, bytes and pydantic models.
 
     A backend implements the abstract methods, which get checked arguments. One that keeps its
-    messages in the runtime's `Database` also sets `in_database` and has `store_in`.
+    messages in the runtime's `Database` also sets `in_database` and has `insert_in`.
     """
 
     in_database: bool = False
@@ -61,7 +61,7 @@ class Queue(Capability, TenantScoped, name="queue"):
         self, queue: str, payload: Any, **options: Unpack[QueueMessageOptions]
     ) -> QueueReceipt:
         """Stores a message durably, and makes the queue if it is new."""
-        return (await self.store_messages(_queue(queue), [QueueDraft(payload, **options)]))[0]
+        return (await self.insert_messages(_queue(queue), [QueueDraft(payload, **options)]))[0]
 
     async def publish_many(
         self, queue: str, payloads: Collection[Any], **options: Unpack[QueueMessageOptions]
@@ -81,7 +81,7 @@ class Queue(Capability, TenantScoped, name="queue"):
             size += len(message.encoded_payload) + len(message.encoded_metadata)
             if size > MAX_BATCH_BYTES:
                 raise LimitExceeded(f"a batch holds at most {MAX_BATCH_BYTES:,} bytes")
-        return await self.store_messages(_queue(queue), messages) if messages else []
+        return await self.insert_messages(_queue(queue), messages) if messages else []
 
     def publish_in(
         self,
@@ -91,7 +91,7 @@ class Queue(Capability, TenantScoped, name="queue"):
         **options: Unpack[QueueMessageOptions],
     ) -> QueueReceipt:
         """Publishes from a `Database.write` function: the message exists if that write commits."""
-        return self.store_in(connection, _queue(queue), [QueueDraft(payload, **options)])[0]
+        return self.insert_in(connection, _queue(queue), [QueueDraft(payload, **options)])[0]
 
     async def receive(
         self,
@@ -134,7 +134,7 @@ class Queue(Capability, TenantScoped, name="queue"):
     ) -> list[str | None]:
         """The tenants that have a message to receive, as soon as there is one. For workers."""
         patience = seconds(wait, "wait", allow_zero=True)
-        return await self.find_tenants(_queue(queue), _subscriber(subscriber), patience)
+        return await self.scan_tenants(_queue(queue), _subscriber(subscriber), patience)
 
     async def create_queue(
         self,
@@ -179,7 +179,7 @@ class Queue(Capability, TenantScoped, name="queue"):
         name, also those to come.
         """
         view = self.shared if all_tenants else self
-        await view.add_subscriber(
+        await view.insert_subscriber(
             _queue(queue), check_name(subscriber, "a subscriber"), all_tenants
         )
 
@@ -242,14 +242,14 @@ class Queue(Capability, TenantScoped, name="queue"):
         """Frees the space of every tenant's expired messages and keys, and gives their number."""
         return 0
 
-    def store_in(
+    def insert_in(
         self, connection: Connection, queue: str, messages: Sequence[QueueDraft]
     ) -> list[QueueReceipt]:
-        """As `store_messages`, in the caller's transaction."""
+        """As `insert_messages`, in the caller's transaction."""
         raise Unavailable("this queue provider does not use the database", fix="use publish()")
 
     @abstractmethod
-    async def store_messages(
+    async def insert_messages(
         self, queue: str, messages: Sequence[QueueDraft]
     ) -> list[QueueReceipt]:
         """Stores all or none, with a copy for each subscriber."""
@@ -261,7 +261,7 @@ class Queue(Capability, TenantScoped, name="queue"):
         """Leases messages in order. It refuses an unknown subscriber, or none where one is due."""
 
     @abstractmethod
-    async def find_tenants(
+    async def scan_tenants(
         self, queue: str, subscriber: str | None, wait: float
     ) -> list[str | None]:
         """The tenants for which `lease_messages` would give something."""
@@ -299,7 +299,7 @@ class Queue(Capability, TenantScoped, name="queue"):
         """Removes a queue whole."""
 
     @abstractmethod
-    async def add_subscriber(self, queue: str, subscriber: str, all_tenants: bool) -> None:
+    async def insert_subscriber(self, queue: str, subscriber: str, all_tenants: bool) -> None:
         """Adds one unless it exists. A queue that was created for workers is a `Conflict`."""
 
     @abstractmethod

@@ -8,6 +8,7 @@ from contextlib import suppress
 from threading import get_ident
 from typing import Any, TypeVar
 
+import anyio
 from anyio import from_thread
 from anyio.lowlevel import current_token
 
@@ -40,7 +41,8 @@ class Loop:
         self._thread = get_ident()
         self._token = current_token()
         self._native = self._token.native_token
-        if isinstance(self._native, asyncio.AbstractEventLoop):
+        self._is_asyncio = isinstance(self._native, asyncio.AbstractEventLoop)
+        if self._is_asyncio:
             self._is_running = self._native.is_running
             self._schedule = self._native.call_soon_threadsafe
         else:
@@ -74,6 +76,22 @@ class Loop:
         """Has the loop call `function`, without waiting. A loop that has ended ignores it."""
         with suppress(RuntimeError):
             self._schedule(function, *args)
+
+    def signal(self) -> tuple[Awaitable[None], Callable[[], None]]:
+        """Something to await once, and the function that ends the wait, both for this loop.
+
+        It costs a fraction of an `anyio.Event`.
+        """
+        if not self._is_asyncio:
+            event = anyio.Event()
+            return event.wait(), event.set
+        future = self._native.create_future()
+
+        def end_wait() -> None:
+            if not future.cancelled():
+                future.set_result(None)
+
+        return future, end_wait
 
     def call(self, function: Callable[[], T]) -> T:
         """The result of a plain function, called on the loop, from any thread."""

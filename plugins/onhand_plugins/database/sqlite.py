@@ -1,13 +1,13 @@
 """`Database` on SQLite: one writer thread, a few readers, and quick reads on the event loop."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from anyio.lowlevel import checkpoint
+from anyio.lowlevel import current_token
 
 from onhand import UsageError
 from onhand.capabilities import Connection, Database, DatabaseWatcher
@@ -19,13 +19,16 @@ from onhand_plugins.database.sqlite_connection import (
     is_busy,
     prepare_location,
 )
-from onhand_plugins.database.sqlite_writer import Writer
+from onhand_plugins.database.sqlite_writer import JointWrite, Write, Writer
 from onhand_plugins.database.statements import call, refuse_nesting, wrote_while_reading
 from onhand_plugins.database.watchers import Watchers
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+Shared = TypeVar("Shared", bound=Hashable)
 
 READERS = 4
+READS_PER_TURN = 8  # letting the event loop run each time would add a fifth to a quick read
 POLL_INTERVAL = 0.1  # the only way to learn of another process's changes
 
 
@@ -41,17 +44,18 @@ class SqliteDatabase(Database):
         self._path = path
         self._timeout = settings.timeout
         self._loop = Loop()
+        self._backend = current_token().backend_class  # anyio's functions look it up each time
         self._watchers = Watchers(settings.poll_interval or POLL_INTERVAL)
         self._threads = ThreadPool("onhand-sqlite-reader", READERS)
         self._idle_readers: list[SqliteConnection] = []
         self._closed = False
+        self._turn = self._reads_this_turn = 0
 
     async def read(self, function: Callable[[Connection], T], *, quick: bool = False) -> T:
-        if quick:
-            await checkpoint()
         self._check_usable()
         try:
             if quick:
+                await self._share_loop()
                 try:
                     return call(function, self._on_loop)
                 except sqlite3.OperationalError as error:
@@ -67,10 +71,18 @@ class SqliteDatabase(Database):
         self, function: Callable[[Connection], T], *, lock: str | None = None, quick: bool = False
     ) -> T:
         self._check_usable()
-        try:
-            return await self._writer.write(function, quick=quick)
-        except sqlite3.Error as error:
-            raise explain(error, self._path) from error
+        result: T = await self._writer.submit(Write(function, quick))
+        return result
+
+    async def write_together(
+        self,
+        function: Callable[[Connection, Shared, list[Item]], Sequence[T]],
+        shared: Shared,
+        item: Item,
+    ) -> T:
+        self._check_usable()
+        result: T = await self._writer.submit(JointWrite(function, shared, item))
+        return result
 
     def watch(self, channel: str) -> AbstractAsyncContextManager[DatabaseWatcher]:
         return self._watchers.watch(channel)
@@ -94,6 +106,18 @@ class SqliteDatabase(Database):
             for reader in [self._on_loop, *self._idle_readers]:
                 reader.raw.close()
             await self._writer.close()  # last, so that it folds the WAL into the file
+
+    async def _share_loop(self) -> None:
+        """Lets the loop run, once all tasks together have had their reads for this turn."""
+        self._reads_this_turn += 1
+        if self._reads_this_turn <= READS_PER_TURN:
+            await self._backend.checkpoint_if_cancelled()
+            return
+        turn = self._turn
+        await self._backend.checkpoint()
+        if self._turn == turn:
+            self._turn, self._reads_this_turn = turn + 1, 1
+        self._check_usable()
 
     def _check_usable(self) -> None:
         refuse_nesting()

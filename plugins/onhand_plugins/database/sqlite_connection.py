@@ -60,6 +60,7 @@ class SqliteConnection(Connection):
     dialect = "sqlite"
 
     def __init__(self, path: Path, timeout: float, *, read_only: bool) -> None:
+        self.path = path
         self.channels: set[str] = set()
         self.raw = sqlite3.connect(
             path,

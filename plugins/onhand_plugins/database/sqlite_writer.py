@@ -2,37 +2,63 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import anyio
 
-from onhand import UsageError
 from onhand.capabilities import Connection
 from onhand.toolkit import Loop
-from onhand_plugins.database.sqlite_connection import SqliteConnection
+from onhand_plugins.database.sqlite_connection import SqliteConnection, explain
 from onhand_plugins.database.statements import call
 from onhand_plugins.database.watchers import Watchers
 
-T = TypeVar("T")
-
 MAX_GROUP = 256  # so that a flood of writes can't keep other processes out for long
+MAX_JOINED = 64  # each number of items makes a statement of its own, to prepare and to keep
 ANSWERS_AT_ONCE = 16  # so that the tasks of a group don't all run before the loop's other work
 
 
-class _Write:
-    __slots__ = ("answered", "channels", "error", "function", "quick", "result", "wanted")
+class Write:
+    """A caller's function, and what became of it."""
 
-    def __init__(self, function: Callable[[Connection], Any], quick: bool) -> None:
+    answer: Callable[[], None]
+    wanted = True
+    result: Any = None
+    error: BaseException | None = None
+    channels: Collection[str] = ()
+
+    def __init__(self, function: Callable[..., Any], quick: bool) -> None:
         self.function = function
         self.quick = quick
-        self.answered = anyio.Event()
-        self.wanted = True
-        self.result: Any = None
-        self.channels: set[str] = set()
-        self.error: BaseException | None = None
+
+    def kind(self) -> Hashable:
+        """Writes of one kind can be run as one."""
+        return self
+
+    def run(self, connection: Connection, alike: Sequence[Self]) -> None:
+        self.result = call(self.function, connection)
+
+
+class JointWrite(Write):
+    """One caller's part of `Database.write_together`."""
+
+    quick = True
+
+    def __init__(self, function: Callable[..., Any], shared: Hashable, item: object) -> None:
+        self.function = function
+        self.shared = shared
+        self.item = item
+
+    def kind(self) -> Hashable:
+        return self.function, self.shared
+
+    def run(self, connection: Connection, alike: Sequence[Self]) -> None:
+        items = [write.item for write in alike]
+        results = call(lambda db: self.function(db, self.shared, items), connection)
+        for write, result in zip(alike, results, strict=True):
+            write.result = result
 
 
 class Writer:
@@ -42,29 +68,27 @@ class Writer:
         self._connection = connection
         self._watchers = watchers
         self._loop = Loop()
-        self._waiting: SimpleQueue[_Write | None] = SimpleQueue()
-        self._closing = False
+        self._waiting: SimpleQueue[Write | None] = SimpleQueue()
         self._closed = anyio.Event()
         threading.Thread(target=self._work, name="onhand-sqlite-writer", daemon=True).start()
 
-    async def write(self, function: Callable[[Connection], T], *, quick: bool) -> T:
+    async def submit(self, write: Write) -> Any:
         """The function's result, after the commit. If cancelled before its turn, it never runs."""
-        if self._closing:
-            raise UsageError("the database has closed")
-        write = _Write(function, quick)
+        hash(write.kind())  # here an error is the caller's, and not the end of the thread
+        answered, write.answer = self._loop.signal()
         self._waiting.put(write)
         try:
-            await write.answered.wait()
+            await answered
         finally:
             write.wanted = False
-        if write.error is not None:
-            raise write.error
-        result: T = write.result
-        return result
+        if write.error is None:
+            return write.result
+        if isinstance(write.error, sqlite3.Error):
+            raise explain(write.error, self._connection.path) from write.error
+        raise write.error
 
     async def close(self) -> None:
         """Finishes the writes that are waiting, and closes."""
-        self._closing = True
         self._waiting.put(None)
         await self._closed.wait()
 
@@ -86,15 +110,14 @@ class Writer:
             self._loop.call_soon(self._answer, group)
         return taken[-1] is not None
 
-    def _commit(self, group: list[_Write]) -> None:
+    def _commit(self, group: list[Write]) -> None:
         raw = self._connection.raw
         began = False
         try:
             raw.execute("BEGIN IMMEDIATE")
             began = True
-            for write in group:
-                if write.wanted:
-                    self._apply(write)
+            for alike in _by_kind(group):
+                self._apply(alike)
             raw.execute("COMMIT")
         except sqlite3.Error as error:
             with suppress(sqlite3.Error):
@@ -104,27 +127,42 @@ class Writer:
                 if began and len(group) > 1:  # one write may be to blame, such as a huge one
                     self._commit([write])
 
-    def _apply(self, write: _Write) -> None:
-        raw = self._connection.raw
-        if not write.quick:  # one statement is all or nothing by itself
+    def _apply(self, alike: list[Write]) -> None:
+        raw, first = self._connection.raw, alike[0]
+        guarded = len(alike) > 1 or not first.quick  # one statement is all or nothing by itself
+        if guarded:
             raw.execute("SAVEPOINT one_write")
-        write.error = None
-        self._connection.channels = write.channels
+        first.error = None
+        first.channels = self._connection.channels = set()
         try:
-            write.result = call(write.function, self._connection)
+            first.run(self._connection, alike)
         except BaseException as error:
             if isinstance(error, sqlite3.Error) and not raw.in_transaction:
                 raise  # a full disk, say: SQLite has rolled back the whole group
-            write.error = error
-            if not write.quick:
+            first.error = error
+            if guarded:
                 raw.execute("ROLLBACK TO one_write")
-        if not write.quick:
+        if guarded:
             raw.execute("RELEASE one_write")
+        if first.error is not None and len(alike) > 1:  # so that only those to blame fail
+            for write in alike:
+                self._apply([write])
 
-    def _answer(self, group: list[_Write]) -> None:
+    def _answer(self, group: list[Write]) -> None:
         for write in group[:ANSWERS_AT_ONCE]:
-            write.answered.set()
+            write.answer()
             if write.error is None and write.channels:
                 self._watchers.wake(write.channels)
         if rest := group[ANSWERS_AT_ONCE:]:
             self._loop.call_soon(self._answer, rest)
+
+
+def _by_kind(group: list[Write]) -> Iterator[list[Write]]:
+    """The writes that are still wanted when their turn comes, with those of a kind together."""
+    kinds: dict[Hashable, list[Write]] = {}
+    for write in group:
+        kinds.setdefault(write.kind(), []).append(write)
+    for writes in kinds.values():
+        for start in range(0, len(writes), MAX_JOINED):
+            if wanted := [write for write in writes[start : start + MAX_JOINED] if write.wanted]:
+                yield wanted

@@ -1,6 +1,7 @@
 """`KeyValue` in SQL, for any engine."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, Self
 
 from onhand.capabilities import (
@@ -46,19 +47,21 @@ EXPIRY = (
     "{now} + COALESCE(CAST(? AS {real}),"
     f" (SELECT default_ttl FROM onhand_kv_namespaces WHERE {IN_NAMESPACE}))"
 )
-# Versions follow the clock, so that a key which is deleted and made again never repeats one.
-INSERT = (
+INTO = (
     "INSERT INTO onhand_kv"
     " (tenant, namespace, key, is_json, value, version, updated_at, expires_at)"
-    f" VALUES (?, ?, ?, ?, ?, CAST({{now}} * 1000000 AS {{integer}}), {{now}}, {EXPIRY})"
-    " ON CONFLICT (tenant, namespace, key) DO "
 )
+# Versions follow the clock, so that a key which is deleted and made again never repeats one.
+VERSION_AND_TIMES = f"CAST({{now}} * 1000000 AS {{integer}}), {{now}}, {EXPIRY}"
+IF_TAKEN = "ON CONFLICT (tenant, namespace, key) DO "
+INSERT = f"{INTO} VALUES (?, ?, ?, ?, ?, {VERSION_AND_TIMES}) {IF_TAKEN}"
 REPLACE = (
     "UPDATE SET is_json = excluded.is_json, value = excluded.value,"
     " updated_at = excluded.updated_at, version = CASE WHEN excluded.version > onhand_kv.version"
     " THEN excluded.version ELSE onhand_kv.version + 1 END"
 )
-UPSERT = f"{INSERT}{REPLACE}, expires_at = excluded.expires_at"
+REPLACE_WHOLE = f"{REPLACE}, expires_at = excluded.expires_at"
+UPSERT = f"{INSERT}{REPLACE_WHOLE}"
 GET_SMALL = (
     f"SELECT CASE WHEN length(value) <= {QUICK_READ_BYTES} THEN value END, {RECORD}"
     f" FROM onhand_kv WHERE {LIVE_KEY}"
@@ -77,13 +80,13 @@ class DatabaseKeyValue(KeyValue):
 
     async def read_records(self, namespace: str, keys: Sequence[str]) -> Mapping[str, KeyRecord]:
         if len(keys) == 1:
-            row = await self._database.read(
-                lambda db: db.one(GET_SMALL, self._tenant, namespace, keys[0]), quick=True
+            rows = await self._database.read(
+                lambda db: db.all(GET_SMALL, self._tenant, namespace, keys[0]), quick=True
             )
-            if row is None:
+            if not rows:
                 return {}
-            if row[0] is not None:
-                return {keys[0]: _record(row)}
+            if rows[0][0] is not None:
+                return {keys[0]: _record(rows[0])}
         sql = (
             f"SELECT key, value, {RECORD} FROM onhand_kv"
             f" WHERE {IN_NAMESPACE} AND key IN ({_marks(keys)}) AND {LIVE}"
@@ -94,12 +97,13 @@ class DatabaseKeyValue(KeyValue):
     async def write_records(
         self, namespace: str, values: Mapping[str, EncodedValue], ttl: float | None
     ) -> None:
+        if len(values) == 1:
+            shared = (self._tenant, namespace, *self._expiry(namespace, ttl))
+            await self._database.write_together(_upsert, shared, *values.items())
+            return
         # Sorted, so that two batches can't each hold a row that the other waits for.
         rows = [self._row(namespace, key, values[key], ttl) for key in sorted(values)]
-        if len(rows) == 1:
-            await self._database.write(lambda db: db.execute(UPSERT, *rows[0]), quick=True)
-        else:
-            await self._database.write(lambda db: db.execute_many(UPSERT, rows))
+        await self._database.write(lambda db: db.execute_many(UPSERT, rows))
 
     async def change_record(
         self,
@@ -231,6 +235,28 @@ class DatabaseKeyValue(KeyValue):
         db.execute(
             f"DELETE FROM onhand_kv_namespaces WHERE {IN_NAMESPACE}", self._tenant, namespace
         )
+
+
+def _upsert(
+    db: Connection, shared: tuple[object, ...], items: Sequence[tuple[str, EncodedValue]]
+) -> list[None]:
+    """Stores keys of one namespace. `shared` is tenant, namespace and `EXPIRY`'s parameters."""
+    latest = dict(items)  # a statement may not change a row twice
+    columns = [
+        part for key, value in latest.items() for part in (key, int(value.is_json), value.data)
+    ]
+    db.execute(_upsert_statement(len(latest)), *shared, *columns)
+    return [None] * len(items)
+
+
+@cache
+def _upsert_statement(count: int) -> str:
+    # Without a WHERE, SQLite would take the ON for that of a join.
+    return (
+        f"{INTO} SELECT ?, ?, column1, column2, column3, {VERSION_AND_TIMES}"
+        f" FROM (VALUES {', '.join(['(?, ?, ?)'] * count)}) AS given WHERE true"
+        f" {IF_TAKEN}{REPLACE_WHOLE}"
+    )
 
 
 def _record(row: Sequence[Any]) -> KeyRecord:

@@ -2,9 +2,10 @@
 
 import os
 import random
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import lru_cache
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from onhand import InvalidInput, NotFound
 from onhand.capabilities import Connection, QueueMessage
@@ -31,7 +32,17 @@ _WAITING_TENANTS = f"""WITH RECURSIVE waiting (found) AS (
     WHERE (SELECT paused FROM onhand_queues WHERE tenant = found AND name = ?) = 0"""
 
 
-@lru_cache(maxsize=64)
+class Terms(NamedTuple):
+    """What a receiver asks for. A timer that is due may change the order, hence `unless_due`."""
+
+    lane: Lane
+    visibility: float | None
+    default_visibility: float
+    default_max_attempts: int
+    unless_due: bool
+
+
+@lru_cache(maxsize=256)
 def _claim_statement(limit: int, unless_due: bool) -> str:
     # The limit is written out, since PostgreSQL plans for a tenth of the table when it is not.
     # MATERIALIZED, since it might otherwise pick again for each row, and so pass the limit.
@@ -45,24 +56,18 @@ def _claim_statement(limit: int, unless_due: bool) -> str:
         RETURNING {ENTRY}, max_attempts, visibility, lease"""
 
 
-def claim(
-    db: Connection,
-    lane: Lane,
-    limit: int,
-    visibility: float | None,
-    policy: Policy,
-    *,
-    unless_due: bool,
-) -> list[tuple[Any, ...]]:
-    """Leases the first messages in one statement. A timer that is due may change the order."""
-    place = lane.place
-    length = (visibility, policy.visibility, *place)
+def claim(db: Connection, terms: Terms, limits: Sequence[int]) -> list[list[tuple[Any, ...]]]:
+    """Leases the first messages in one statement, and deals them out to receivers by `limits`."""
+    lane, place = terms.lane, terms.lane.place
+    length = (terms.visibility, terms.default_visibility, *place)
     rows = db.all(
-        _claim_statement(limit, unless_due),
-        *(*lane, f":{os.urandom(8).hex()}", *length, *length, policy.max_attempts, *place, *place),
-        *(lane[:2] if unless_due else ()),
+        _claim_statement(sum(limits), terms.unless_due),
+        *(*lane, f":{os.urandom(8).hex()}", *length, *length),
+        *(terms.default_max_attempts, *place, *place),
+        *(lane[:2] if terms.unless_due else ()),
     )
-    return sorted(rows)
+    in_order = iter(sorted(rows))
+    return [list(islice(in_order, limit)) for limit in limits]
 
 
 def look(db: Connection, lane: Lane) -> tuple[bool, float | None]:
@@ -105,6 +110,15 @@ def finish(db: Connection, messages: Collection[QueueMessage]) -> set[str]:
     )
     advance(db, partitions)
     return {lease for (lease,) in rows}
+
+
+def finish_each(db: Connection, _: None, messages: Sequence[QueueMessage]) -> list[set[str]]:
+    """As `finish` for each message by itself: of two answers to one delivery, the first counts."""
+    finished, results = finish(db, messages), []
+    for message in messages:
+        results.append(finished & {message.lease})
+        finished.discard(message.lease)
+    return results
 
 
 def extend(db: Connection, message: QueueMessage, visibility: float) -> bool:

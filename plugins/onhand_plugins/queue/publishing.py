@@ -1,14 +1,18 @@
 """Stores new messages."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
+from itertools import chain
+from typing import Any, TypeAlias
 
 from onhand.capabilities import Connection, QueueDraft, QueueReceipt
 from onhand.toolkit import new_id, seconds
 from onhand_plugins.queue import queues
 from onhand_plugins.queue.partitions import advance, lock_queue
 from onhand_plugins.queue.settings import Policy
-from onhand_plugins.queue.tables import THE_QUEUE, Lane, channel
+from onhand_plugins.queue.tables import Lane, channel
+
+Content: TypeAlias = tuple[str, int, int, bytes, bytes]
 
 ROWS_AT_ONCE = 100
 
@@ -18,11 +22,6 @@ _INSERT = (
 )
 _ROW = "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _EXPIRY = "{now} + COALESCE(ttl, ?)"
-_INSERT_PLAIN = (
-    f"{_INSERT} SELECT name, '', tenant, ?, ?, ?, ?, ?, NULL, 'ready', {{now}}, {{now}},"
-    f" {_EXPIRY}, {_EXPIRY} {THE_QUEUE} AND (kind = 'worker'"
-    f" OR kind IS NULL AND NOT EXISTS (SELECT 1 {queues.ITS_SUBSCRIBERS}))"
-)
 _TAKE_KEY = """INSERT INTO onhand_queue_keys VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (tenant, queue, key)
     DO UPDATE SET message_id = excluded.message_id, expires_at = excluded.expires_at
@@ -35,17 +34,28 @@ def is_plain(message: QueueDraft) -> bool:
 
 
 def store_plain(
-    db: Connection, tenant: str, queue: str, message: QueueDraft, policy: Policy
-) -> QueueReceipt | None:
+    db: Connection, target: tuple[str, str, float | None], contents: Sequence[Content]
+) -> list[bool]:
     """The common case in one statement. It stores nothing unless there is such a worker queue."""
-    receipt = QueueReceipt(new_id("msg"))
-    content = _content(receipt, message)
-    if not db.execute(
-        _INSERT_PLAIN, *content, policy.ttl, policy.ttl, tenant, queue, queue, tenant, tenant
-    ):
-        return None
-    db.notify(channel(queue))
-    return receipt
+    tenant, queue, default_ttl = target
+    stored = db.execute(
+        _insert_plain(len(contents)),
+        *(default_ttl, default_ttl, *chain.from_iterable(contents)),
+        *(tenant, queue, queue, tenant, tenant),
+    )
+    if stored:
+        db.notify(channel(queue))
+    return [bool(stored)] * len(contents)
+
+
+@cache
+def _insert_plain(count: int) -> str:
+    rows = ", ".join(f"(?, ?, ?, ?, ?, {position})" for position in range(count))
+    return f"""{_INSERT} SELECT name, '', tenant, column1, column2, column3, column4, column5,
+            NULL, 'ready', {{now}}, {{now}}, {_EXPIRY}, {_EXPIRY}
+        FROM (VALUES {rows}) AS contents, onhand_queues WHERE tenant = ? AND name = ?
+            AND (kind = 'worker' OR kind IS NULL AND NOT EXISTS (SELECT 1 {queues.ITS_SUBSCRIBERS}))
+        ORDER BY column6"""
 
 
 def store(
@@ -67,7 +77,7 @@ def store(
         receipt = _receipt(db, tenant, queue, message, now + info.idempotency_window)
         receipts.append(receipt)
         if not receipt.duplicate:
-            columns = *_content(receipt, message), *_timing(message, now, info.ttl)
+            columns = *content(receipt, message), *_timing(message, now, info.ttl)
             rows += [(*lane, *columns) for lane in lanes]
     for start in range(0, len(rows), ROWS_AT_ONCE):
         part = rows[start : start + ROWS_AT_ONCE]
@@ -87,7 +97,8 @@ def _receipt(
     return QueueReceipt(db.value(_KEY_OWNER, tenant, queue, key), duplicate=True)
 
 
-def _content(receipt: QueueReceipt, message: QueueDraft) -> tuple[Any, ...]:
+def content(receipt: QueueReceipt, message: QueueDraft) -> Content:
+    """The columns from `id` to `payload`."""
     encoded = message.encoded_metadata, message.encoded_payload
     return receipt.id, -message.priority, int(message.is_json), *encoded
 

@@ -19,7 +19,7 @@ from onhand.capabilities import (
     QueueReceipt,
     QueueStats,
 )
-from onhand.toolkit import tenant_column
+from onhand.toolkit import new_id, tenant_column
 from onhand_plugins.queue import inspection, leases, publishing, queues, timers
 from onhand_plugins.queue.settings import QueueSettings
 from onhand_plugins.queue.tables import Lane, channel, entry_fields
@@ -44,24 +44,30 @@ class DatabaseQueue(Queue):
     def for_tenant(self, tenant: str | None) -> Self:
         return type(self)(self._database, self._settings, tenant)
 
-    def store_in(
+    def insert_in(
         self, connection: Connection, queue: str, messages: Sequence[QueueDraft]
     ) -> list[QueueReceipt]:
         policy = self._settings.policy(queue)
         return publishing.store(connection, self._tenant, queue, messages, policy)
 
-    async def store_messages(
+    async def insert_messages(
         self, queue: str, messages: Sequence[QueueDraft]
     ) -> list[QueueReceipt]:
-        if len(messages) == 1 and publishing.is_plain(message := messages[0]):
-            policy = self._settings.policy(queue)
-            receipt = await self._database.write(
-                lambda db: publishing.store_plain(db, self._tenant, queue, message, policy),
-                quick=True,
-            )
-            if receipt is not None:
-                return [receipt]
-        return await self._database.write(lambda db: self.store_in(db, queue, messages))
+        if len(messages) <= publishing.ROWS_AT_ONCE and all(map(publishing.is_plain, messages)):
+            receipts = [QueueReceipt(new_id("msg")) for _ in messages]
+            contents = list(map(publishing.content, receipts, messages))
+            target = self._tenant, queue, self._settings.policy(queue).ttl
+            if len(contents) == 1:
+                stored = await self._database.write_together(
+                    publishing.store_plain, target, contents[0]
+                )
+            else:
+                stored = await self._database.write(
+                    lambda db: all(publishing.store_plain(db, target, contents)), quick=True
+                )
+            if stored:
+                return receipts
+        return await self._database.write(lambda db: self.insert_in(db, queue, messages))
 
     async def lease_messages(
         self, queue: str, subscriber: str | None, limit: int, wait: float, visibility: float | None
@@ -69,10 +75,10 @@ class DatabaseQueue(Queue):
         lane, policy = Lane(queue, subscriber or "", self._tenant), self._settings.policy(queue)
 
         async def claim(*, unless_due: bool) -> list[QueueMessage]:
-            rows = await self._database.write(
-                lambda db: leases.claim(db, lane, limit, visibility, policy, unless_due=unless_due),
-                quick=True,
+            terms = leases.Terms(
+                lane, visibility, policy.visibility, policy.max_attempts, unless_due
             )
+            rows = await self._database.write_together(leases.claim, terms, limit)
             return [self._message(lane, row) for row in rows]
 
         async def attempt() -> tuple[list[QueueMessage], float | None]:
@@ -87,7 +93,7 @@ class DatabaseQueue(Queue):
         await self._database.read(lambda db: leases.check_lane(db, lane, policy))
         return await self._poll(queue, wait, attempt)
 
-    async def find_tenants(
+    async def scan_tenants(
         self, queue: str, subscriber: str | None, wait: float
     ) -> list[str | None]:
         async def attempt() -> tuple[list[str | None], float | None]:
@@ -101,6 +107,8 @@ class DatabaseQueue(Queue):
 
     async def finish_messages(self, messages: Collection[QueueMessage]) -> Collection[str]:
         quick = not any(message.partition_key for message in messages)
+        if quick and len(messages) == 1:
+            return await self._database.write_together(leases.finish_each, None, *messages)
         return await self._database.write(lambda db: leases.finish(db, messages), quick=quick)
 
     async def return_message(
@@ -148,7 +156,7 @@ class DatabaseQueue(Queue):
     async def drop_queue(self, queue: str) -> bool:
         return await self._database.write(lambda db: queues.drop(db, self._tenant, queue))
 
-    async def add_subscriber(self, queue: str, subscriber: str, all_tenants: bool) -> None:
+    async def insert_subscriber(self, queue: str, subscriber: str, all_tenants: bool) -> None:
         await self._database.write(
             lambda db: queues.subscribe(db, self._tenant, queue, subscriber, all_tenants)
         )

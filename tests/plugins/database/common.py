@@ -7,6 +7,8 @@ import threading
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
+import anyio
+
 from onhand import ContextBuilder
 from onhand.capabilities import Database, Schema
 from tests.support.waiting import until
@@ -56,6 +58,26 @@ class Gate:
 
     def open(self):
         self._open.set()
+
+
+async def all_waiting(database, *operations):
+    """The result or the error's type of each, when on SQLite they all wait behind one write."""
+    gate, outcomes = Gate(), {}
+
+    async def run(index):
+        try:
+            outcomes[index] = await operations[index]()
+        except Exception as error:
+            outcomes[index] = type(error)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(database.write, gate.wait)
+        await gate.reached()
+        for index in range(len(operations)):
+            tasks.start_soon(run, index)
+            await anyio.wait_all_tasks_blocked()  # so that they wait in this order
+        gate.open()
+    return [outcomes[index] for index in range(len(operations))]
 
 
 def program_command(name, settings, *arguments):

@@ -24,6 +24,16 @@ async def test_a_write_gives_its_result_and_is_then_seen(database, quick):
     assert row == (1, "a", 1)
 
 
+@on_both_loops
+async def test_a_joint_write_gives_its_own_items_result(database):
+    def add_and_shout(db, n, items):
+        db.execute_many("INSERT INTO items (name, n) VALUES (?, ?)", [(name, n) for name in items])
+        return [name.upper() for name in items]
+
+    assert await database.write_together(add_and_shout, 7, "a") == "A"
+    assert await database.read(lambda db: db.all("SELECT name, n FROM items")) == [("a", 7)]
+
+
 async def test_a_write_that_raises_changes_nothing(database):
     def fail(db):
         add("a")(db)

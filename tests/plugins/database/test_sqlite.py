@@ -3,6 +3,7 @@
 import sqlite3
 import tempfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -12,8 +13,8 @@ from onhand import Conflict, OnhandError, StorageError
 from onhand.capabilities import Schema
 from tests.plugins.database.common import (
     ITEMS,
-    Gate,
     add,
+    all_waiting,
     names,
     opened,
     program_command,
@@ -47,23 +48,18 @@ def write_as_ordinary_user(settings):
 
 
 async def as_one_group(database, *functions):
-    """The result or the error of each write, when they all wait behind another."""
-    gate, outcomes = Gate(), {}
+    return await all_waiting(database, *(partial(database.write, each) for each in functions))
 
-    async def write(index):
-        try:
-            outcomes[index] = await database.write(functions[index])
-        except Exception as error:
-            outcomes[index] = type(error)
 
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(database.write, gate.wait)
-        await gate.reached()
-        for index in range(len(functions)):
-            tasks.start_soon(write, index)
-        await anyio.wait_all_tasks_blocked()
-        gate.open()
-    return [outcomes[index] for index in range(len(functions))]
+def add_all(db, n, names):
+    marks = ", ".join(f"(?, {n:d})" for _ in names)
+    db.execute(f"INSERT INTO items (name, n) VALUES {marks}", *names)
+    return [f"{name} of {len(names)}" for name in names]
+
+
+async def add_together(database, *pairs):
+    writes = (partial(database.write_together, add_all, *pair) for pair in pairs)
+    return await all_waiting(database, *writes)
 
 
 async def test_the_file_is_in_wal_mode_and_synced_in_full(database):
@@ -101,6 +97,44 @@ async def test_of_an_aborted_group_only_what_is_then_stored_is_acknowledged(data
     )
     assert outcomes == [1, Conflict, 1]
     assert await names(database) == ["a", "b"]
+
+
+async def test_waiting_items_are_joined_where_they_share_a_value(database):
+    outcomes = await add_together(database, (1, "a"), (2, "b"), (1, "c"), (1, "d"))
+    assert outcomes == ["a of 3", "b of 1", "c of 3", "d of 3"]
+    assert await names(database) == ["a", "c", "d", "b"]
+
+
+async def test_an_item_that_fails_does_not_harm_those_joined_with_it(database):
+    outcomes = await add_together(database, (1, "a"), (1, None), (1, "b"))
+    assert outcomes == ["a of 1", Conflict, "b of 1"]
+    assert await names(database) == ["a", "b"]
+
+
+async def test_too_few_results_for_joined_items_store_nothing_twice(database):
+    def forgetful(db, n, names):
+        return add_all(db, n, names)[:1]
+
+    writes = [partial(database.write_together, forgetful, 1, name) for name in "ab"]
+    assert await all_waiting(database, *writes) == ["a of 1", "b of 1"]
+    assert await names(database) == ["a", "b"]
+
+
+async def test_a_shared_value_that_cannot_be_compared_fails_only_its_caller(database):
+    assert await add_together(database, ([], "a"), (1, "b")) == [TypeError, "b of 1"]
+
+
+async def test_a_run_of_quick_reads_lets_other_tasks_run_and_heeds_cancellation(database):
+    read = partial(database.read, lambda db: db.value("SELECT COUNT(*) FROM items"), quick=True)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(database.write, add("a"))
+        while not await read():
+            pass
+    for _ in range(20):
+        with anyio.CancelScope() as scope:
+            scope.cancel()
+            await read()
+        assert scope.cancelled_caught
 
 
 async def test_a_file_that_stays_locked_is_an_error_and_can_still_be_read(sqlite_settings, file):

@@ -1,9 +1,12 @@
+from functools import partial
+
 import anyio
 import pytest
 
-from onhand import InvalidInput, LimitExceeded
+from onhand import ContextBuilder, InvalidInput, LimitExceeded
 from onhand.capabilities import Database, KeyValue
 from onhand.capabilities._counting import adding
+from tests.plugins.database.common import all_waiting
 
 pytestmark = pytest.mark.anyio
 
@@ -55,3 +58,22 @@ async def test_update_may_change_its_default_in_place(onhand_runtime):
     kv, default = await onhand_runtime.require(KeyValue), []
     assert await kv.update("ns", "k", lambda items: items.append(1) or items, default) == [1]
     assert default == []
+
+
+async def test_sets_that_wait_together_keep_their_own_place_and_ttl(sqlite_settings):
+    async with ContextBuilder(sqlite_settings).build() as runtime:
+        kv = await runtime.require(KeyValue)
+        red = kv.for_tenant("red")
+        outcomes = await all_waiting(
+            await runtime.require(Database),
+            partial(kv.set, "ns", "a", "replaced"),
+            partial(kv.set, "ns", "b", b"bytes"),
+            partial(kv.set, "ns", "c", 3, ttl=100),
+            partial(kv.set, "other", "a", 4),
+            partial(red.set, "ns", "a", 5),
+            partial(kv.set, "ns", "a", 1),
+        )
+        assert outcomes == [None] * 6
+        assert await kv.get_many("ns", ["a", "b", "c"]) == {"a": 1, "b": b"bytes", "c": 3}
+        assert [info.key for info in await kv.list_keys("ns") if info.expires_at] == ["c"]
+        assert (await kv.get("other", "a"), await red.get("ns", "a")) == (4, 5)

@@ -1,11 +1,13 @@
 import threading
+from functools import partial
 
 import anyio
 import pytest
 
 from onhand import ContextBuilder, Misconfigured
-from onhand.capabilities import Database, Queue, QueueStats
+from onhand.capabilities import Database, LeaseLapsed, Queue, QueueStats
 from onhand_plugins.queue import queues
+from tests.plugins.database.common import all_waiting
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -34,6 +36,30 @@ async def test_queues_own_options_come_before_its_names_and_then_the_general_one
         await view.publish(name, None)
         for found in await view.get_queue(name), await view.receive(name):
             assert (found.max_attempts, found.visibility) == expected
+
+
+async def test_callers_who_wait_together_each_get_their_own_outcome(sqlite_settings):
+    async with ContextBuilder(sqlite_settings).build() as runtime:
+        together = partial(all_waiting, await runtime.require(Database))
+        queue = await runtime.require(Queue)
+        red = queue.for_tenant("red")
+        await queue.create_queue("q")
+        receipts = await together(
+            *(partial(queue.publish, "q", n, priority=n % 2) for n in range(5)),
+            partial(red.publish, "q", "theirs"),
+        )
+        few, brief, rest, theirs = await together(
+            partial(queue.receive_many, "q", 2),
+            partial(queue.receive_many, "q", 9, visibility=7),
+            partial(queue.receive_many, "q", 1),
+            partial(red.receive_many, "q", 9),
+        )
+        payloads = [[message.payload for message in got] for got in (few, rest, brief, theirs)]
+        assert payloads == [[1, 3], [0], [2, 4], ["theirs"]]
+        assert [message.visibility for message in few + brief] == [30, 30, 7, 7]
+        assert all(message.id == receipts[message.payload].id for message in few + rest + brief)
+        assert await together(few[0].ack, few[0].ack, few[1].ack) == [None, LeaseLapsed, None]
+        assert await queue.stats("q") == QueueStats(leased=3)
 
 
 async def test_misspelt_option_of_a_named_queue_is_refused(sqlite_settings):

@@ -3,10 +3,11 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import anyio
 import pytest
 
-from onhand import StorageError
-from onhand.capabilities import Database, Queue, QueueDestination, Schedules
+from onhand import LimitExceeded, StorageError
+from onhand.capabilities import Database, Queue, QueueDestination, SandboxDestination, Schedules
 from onhand.toolkit import every_item
 from onhand.worker import run_worker
 from tests.support.waiting import until
@@ -24,7 +25,7 @@ def anyio_backend():
 
 @pytest.fixture
 def onhand_settings(engine_settings):
-    return {**engine_settings, "schedule": {"history": 5, "backoff": 0}}
+    return {**engine_settings, "schedule": {"history": 5, "max_pending": 10, "backoff": 0}}
 
 
 @pytest.fixture
@@ -90,14 +91,14 @@ async def test_three_schedulers_that_get_killed_enqueue_each_run_once(
 async def test_run_that_cannot_be_enqueued_stays_unclaimed_and_holds_up_no_other(
     onhand_runtime, schedules, queue, monkeypatch
 ):
-    store_in = type(queue).store_in
+    insert_in = type(queue).store_in
 
     def refuse_one(self, connection, name, messages):
         if name == "broken":
             raise StorageError("no room")
-        return store_in(self, connection, name, messages)
+        return insert_in(self, connection, name, messages)
 
-    monkeypatch.setattr(type(queue), "store_in", refuse_one)
+    monkeypatch.setattr(type(queue), "insert_in", refuse_one)
     at = datetime.now(UTC)
     await schedules.create("first", [QueueDestination("q"), QueueDestination("broken")], at=at)
     await schedules.create("second", QueueDestination("other"), at=datetime.now(UTC))
@@ -110,7 +111,7 @@ async def test_run_that_cannot_be_enqueued_stays_unclaimed_and_holds_up_no_other
 async def test_queue_outside_the_database_gets_a_run_once_though_its_answer_is_lost(
     onhand_runtime, schedules, queue, monkeypatch
 ):
-    store, losses = type(queue).store_messages, [StorageError("the answer was lost")]
+    store, losses = type(queue).insert_messages, [StorageError("the answer was lost")]
 
     async def lose_answer(*arguments):
         receipts = await store(*arguments)
@@ -122,7 +123,7 @@ async def test_queue_outside_the_database_gets_a_run_once_though_its_answer_is_l
         return [each for each in await schedules.list_deliveries("s") if each.finished_at]
 
     monkeypatch.setattr(type(queue), "in_database", False)
-    monkeypatch.setattr(type(queue), "store_messages", lose_answer)
+    monkeypatch.setattr(type(queue), "insert_messages", lose_answer)
     await schedules.create("s", QueueDestination("q"), at=datetime.now(UTC))
     async with run_worker(onhand_runtime):
         [delivery] = await until(finished)
@@ -147,6 +148,44 @@ async def test_last_attempt_whose_scheduler_died_ends_as_failed(
     async with run_worker(onhand_runtime):
         assert await until(error) == "its scheduler died during the attempt"
     assert await queue.receive("q") is None
+
+
+async def test_run_now_is_refused_whole_when_too_many_deliveries_are_pending(schedules, queue):
+    to = [QueueDestination("q"), *[SandboxDestination("true")] * 3]
+    await schedules.create("s", to, every=3600)
+    for _ in range(3):
+        await schedules.run_now("s")
+    with pytest.raises(LimitExceeded, match="9 pending deliveries"):
+        await schedules.run_now("s")
+    statuses = Counter(each.status for each in await schedules.list_deliveries("s"))
+    assert statuses == {"pending": 9, "succeeded": 3}
+    assert (await queue.stats("q")).ready == 3
+
+
+async def test_schedule_waits_for_room_among_its_pending_deliveries_and_loses_no_run(
+    onhand_runtime, schedules, queue, monkeypatch, caplog
+):
+    store, reachable = type(queue).insert_messages, anyio.Event()
+
+    async def stall(*arguments):
+        await reachable.wait()
+        return await store(*arguments)
+
+    async def all_published():
+        return (await queue.stats("q")).ready == len(runs)
+
+    monkeypatch.setattr(type(queue), "in_database", False)
+    monkeypatch.setattr(type(queue), "insert_messages", stall)
+    monkeypatch.setattr("onhand_plugins.schedule.scheduler.RETRY_PAUSE", 0.05)
+    start = datetime.now(UTC) - timedelta(hours=12.5)
+    runs = [start + timedelta(hours=n) for n in range(13)]
+    await schedules.create("s", QueueDestination("q"), every=3600, start_at=start, missed="all")
+    async with run_worker(onhand_runtime):
+        await until(lambda: "10 pending deliveries" in caplog.text)
+        assert await schedules.next_runs("s", 1) == [runs[10]]
+        reachable.set()
+        await until(all_published)
+    assert sorted(await published_runs(queue, "q")) == runs
 
 
 async def test_only_the_latest_deliveries_are_kept(schedules):
