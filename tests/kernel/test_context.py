@@ -299,3 +299,14 @@ def test_permissions_may_be_any_iterable_of_strings():
     assert auth(permissions=iter(["orders:read"])).has_permission("orders", "read")
     with pytest.raises(InvalidInput, match="resource:action"):
         auth(permissions=[None])
+
+
+async def test_service_asked_for_by_name_is_not_reported_as_absent(runtime):
+    async with runtime.context() as ctx:
+        with pytest.raises(UsageError, match="by its class"):
+            await ctx.get("cache")
+
+
+async def test_context_that_was_never_opened_says_so(runtime):
+    with pytest.raises(AttributeError, match="async with"):
+        await tool(anyio.lowlevel.checkpoint).execute(context=runtime.context())

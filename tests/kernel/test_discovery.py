@@ -183,3 +183,8 @@ async def test_tools_are_selected_by_name_or_plugin():
         assert list(runtime.tools.select("a", plugin="two")) == [a, c]
         with pytest.raises(LookupError, match="did you mean 'one'"):
             runtime.tools.select(plugin="ones")
+
+
+async def test_plugin_without_hooks_gets_a_warning(caplog):
+    async with ContextBuilder(discover=False).plugin(object(), "idle").build():
+        assert "'idle' has no @onhand.hookimpl hook" in caplog.text

@@ -153,3 +153,8 @@ async def test_context_alone_reads_settings_from_the_environment(monkeypatch):
 async def test_section_that_no_provider_names_is_checked_at_build():
     with pytest.raises(Misconfigured, match="did you mean 'token'"):
         await ContextBuilder({"strict": {"tokn": "a"}}, discover=False).build().__aenter__()
+
+
+def test_file_given_in_place_of_settings_points_to_config():
+    with pytest.raises(Misconfigured, match="config="):
+        ContextBuilder("onhand.toml")

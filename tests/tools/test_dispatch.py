@@ -226,3 +226,10 @@ async def test_sequential_tool_may_call_other_tools(ctx):
 def test_importing_onhand_imports_no_capability(pytester):
     code = "import sys, onhand; sys.exit('onhand.capabilities' in sys.modules)"
     assert pytester.run(sys.executable, "-c", code).ret == 0
+
+
+@pytest.mark.parametrize("wrap", [lambda work: work, lambda work: {"roll": work}])
+async def test_forgotten_await_fails_the_call_and_the_log_says_so(ctx, caplog, wrap):
+    result = await giving(wrap(asyncio.sleep(0))).execute(context=ctx)
+    assert result.error.kind == "failed"
+    assert "add await" in caplog.text

@@ -79,10 +79,11 @@ async def test_blocking_methods_refuse_the_event_loop():
         for blocking in (
             lambda: where.execute_sync(context=ctx),
             lambda: ctx.run_async(anyio.sleep, 0),
-            runtime.context().__enter__,
         ):
             with pytest.raises(UsageError, match="await the async form"):
                 blocking()
+        with pytest.raises(UsageError, match="write `async with`"), runtime.context():
+            pass
 
 
 def test_sync_program_runs_a_sync_tool_on_its_own_thread():

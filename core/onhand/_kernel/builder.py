@@ -55,8 +55,9 @@ class ContextBuilder:
         groups: Collection[str] = ("onhand",),
         only: Collection[str] | None = None,
     ) -> None:
-        self._settings = dict(settings or {})
-        self._config = config
+        self._settings: dict[str, Any] = {}
+        self._config: str | os.PathLike[str] | None = None
+        self.configure(settings, config=config)
         self._groups = _as_names(groups) if discover else ()
         self._only = None if only is None else _as_names(only)
         self._plugins: list[tuple[object, str | None]] = []
@@ -74,6 +75,11 @@ class ContextBuilder:
         config: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Lays more settings over those given so far, or names another file."""
+        if not isinstance(settings, Mapping | None):
+            raise Misconfigured(
+                f"settings must be a mapping, not {type(settings).__name__}",
+                fix="pass a dict, or name a file with config=",
+            )
         self._settings = merge(self._settings, settings or {})
         self._config = config or self._config
         return self

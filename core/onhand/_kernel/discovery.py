@@ -1,6 +1,7 @@
 """Finds plugins, and collects what each one offers. A broken one is left out whole."""
 
 import inspect
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -16,6 +17,8 @@ from onhand.tools import Middleware, Tool, Toolset
 
 if TYPE_CHECKING:
     from importlib_metadata import Distribution
+
+logger = logging.getLogger("onhand")
 
 
 @dataclass(eq=False)
@@ -131,6 +134,8 @@ def _collect(plugin: Plugin, hookspecs: Collection[Any]) -> None:
         plugin.namespace = plugin.namespace()
     manager.register(plugin.namespace, plugin.name)
     _check_hooks(plugin.namespace, manager, known)
+    if not manager.get_hookcallers(plugin.namespace):
+        logger.warning("The %s has no @onhand.hookimpl hook, so it offers nothing", plugin.title)
     providers = _offered(manager.hook.onhand_providers, Provider, "made with @provides")
     tools = _offered(manager.hook.onhand_tools, Callable, "a tool")
     plugin.middleware = _offered(manager.hook.onhand_middleware, Callable, "middleware")

@@ -11,6 +11,7 @@ from onhand._kernel.errors import (
     DefinitionError,
     Misconfigured,
     Unavailable,
+    UsageError,
     did_you_mean,
     summarize,
 )
@@ -151,6 +152,11 @@ class Graph:
                 return Plan(key, [constant(key, self.configuration.load(key))], certain=True)
             except Unavailable as unset:
                 return Plan(key, absent=unset)
+        if isinstance(key, str):
+            raise UsageError(
+                f"a service is asked for by its class, not by the name {key!r}",
+                fix="import the class, as from onhand.capabilities",
+            )
         fix = f"install a plugin that provides {name_of(key)}, or give the builder a provider"
         return Plan(key, absent=Unavailable("no plugin provides it", fix))
 

@@ -92,12 +92,19 @@ class Opening(Generic[C_co]):
             raise UsageError("without a runtime, a child context opens only with `async with`")
         if self._context._host.closed:
             raise UsageError("the runtime has shut down")
+        if self._context._loop.is_current():
+            raise UsageError("a plain `with` would block the event loop", fix="write `async with`")
         return self._context._loop.run(self.__aenter__)
 
     def __exit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
         context = self._context
         if context._loop is not None and not context._left:
             context._loop.run(partial(context._leave, error))
+
+    if not TYPE_CHECKING:  # or checkers would allow every attribute
+
+        def __getattr__(self, name):
+            raise AttributeError("this context is not open yet. Fix: write `async with ... as ctx`")
 
     async def _fill(self, given: Mapping[str, Any]) -> None:
         context, parent = self._context, self._context._parent

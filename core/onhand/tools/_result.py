@@ -1,9 +1,13 @@
 """What a tool call gives back."""
 
+from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from pydantic_core import to_json
+
+from onhand._kernel.errors import UsageError
+from onhand._kernel.events import discard
 
 FailureKind: TypeAlias = Literal[
     "unknown_tool",
@@ -86,4 +90,13 @@ def _text(output: object) -> str:
         return output
     if output is None:
         return ""
-    return to_json(output, bytes_mode="base64", inf_nan_mode="strings", fallback=str).decode()
+    return to_json(output, bytes_mode="base64", inf_nan_mode="strings", fallback=_as_text).decode()
+
+
+def _as_text(unknown: object) -> str:
+    if isinstance(unknown, Awaitable | AsyncIterator):
+        discard(unknown)
+        raise UsageError(
+            f"the result holds work that has not run: {unknown!r}", fix="add await, or async for"
+        )
+    return str(unknown)
