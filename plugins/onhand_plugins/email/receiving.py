@@ -14,6 +14,10 @@ from onhand_plugins.email.tables import find_route, insert_message
 
 TOO_LARGE = "it is past the size limit, so only its headers are here; the mailbox still has it"
 
+_NOTE = "INSERT INTO onhand_email_seen VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_KEPT_COPY = """SELECT id FROM onhand_email WHERE id =
+    (SELECT email_id FROM onhand_email_seen WHERE digest = ? AND tenant = ? AND queue = '')"""
+
 
 class Receiver:
     """Serves all tenants, since a message's addresses say whose it is."""
@@ -47,14 +51,15 @@ class Receiver:
             routes = {route for to in envelope or in_headers if (route := find_route(db, to))}
             stored = []
             for tenant in sorted({route.tenant for route in routes} or {""}):
-                sql = "INSERT INTO onhand_email_seen VALUES (?) ON CONFLICT DO NOTHING"
-                if db.execute(sql, f"{digest} {tenant}"):
-                    stored.append(insert_message(db, tenant, new_id("mail"), status, summary, raw))
-                    for queue in sorted(
-                        {r.queue for r in routes if r.tenant == tenant and r.queue}
-                    ):
+                if db.execute(_NOTE, digest, tenant, "", email_id := new_id("mail")):
+                    stored.append(insert_message(db, tenant, email_id, status, summary, raw))
+                # The same bytes may come again for another address, which has another queue.
+                elif (email_id := db.value(_KEPT_COPY, digest, tenant)) is None:
+                    continue
+                for queue in sorted({r.queue for r in routes if r.tenant == tenant and r.queue}):
+                    if db.execute(_NOTE, digest, tenant, queue, email_id):
                         view = self.require_queue().for_tenant(tenant or None)
-                        view.publish_in(db, queue, {"email_id": stored[-1].id})
+                        view.publish_in(db, queue, {"email_id": email_id})
             return stored
 
         return await self._database.write(store)

@@ -21,8 +21,11 @@ SCHEMA = Schema(
             "CREATE INDEX onhand_email_order ON onhand_email (tenant, number)",
             """CREATE TABLE onhand_email_addresses (
                 address {text} PRIMARY KEY, tenant {text} NOT NULL, queue {text}) {clustered}""",
-            # It outlasts the messages, so that a deleted one isn't taken in again.
-            "CREATE TABLE onhand_email_seen (digest {text} PRIMARY KEY) {clustered}",
+            # It outlasts the messages, so that a deleted one isn't taken in again. A message has
+            # a row with the queue "", and one for each queue that has been told of it.
+            """CREATE TABLE onhand_email_seen (
+                digest {text} NOT NULL, tenant {text} NOT NULL, queue {text} NOT NULL,
+                email_id {text} NOT NULL, PRIMARY KEY (digest, tenant, queue)) {clustered}""",
             """CREATE TABLE onhand_email_folders (
                 folder {text} PRIMARY KEY, validity {integer} NOT NULL, uid {integer} NOT NULL)""",
         ]

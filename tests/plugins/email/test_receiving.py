@@ -81,6 +81,22 @@ async def test_oversized_message_leaves_its_headers_and_bad_access_an_error(
         assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_message_posted_once_for_each_address_reaches_each_queue_once(engine_settings):
+    async with ContextBuilder(engine_settings).build() as runtime:
+        email, queue = await runtime.require(Email), await runtime.require(Queue)
+        for name in "help", "sales", "late":
+            await email.create_address(f"{name}@example.com", queue=name)
+        [stored] = await email.receive(mail("both"), ["help@example.com"])
+        for name in "sales", "help", "sales":
+            assert await email.receive(mail("both"), [f"{name}@example.com"]) == []
+        for name in "help", "sales":
+            assert [m.payload for m in await queue.receive_many(name)] == [{"email_id": stored.id}]
+        await email.delete(stored.id)
+        await email.receive(mail("both"), ["late@example.com"])
+        assert await queue.receive("late") is None
+
+
 def test_body_in_an_unknown_charset_is_kept_as_an_attachment():
     content = read_content(b"Content-Type: text/plain; charset=klingon\r\n\r\n\xfc")
     assert ("text" in content, content["attachments"][0].data) == (False, b"\xfc")
