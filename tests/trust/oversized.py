@@ -74,7 +74,7 @@ async def entrances(ctx):
         "email body": lambda t: email.send("a@example.com", "s", t),
         "email address": lambda t: email.send(t, "s"),
         "lock name": locks.get,
-        "key name": lambda t: keys.create_api_key(User("u"), Org("o"), name=t),
+        "key name": lambda t: keys.shared.create_api_key(User("u"), Org("o"), name=t),
         "path": files.read_bytes,
         "command": sandbox.run,
         "stdin": lambda t: sandbox.run("true", stdin=t),

@@ -90,7 +90,7 @@ async def test_built_in_tools(tenants):
     assert not await as_blue("job_stop", job_id=job)
     assert not await as_blue("update_task", task_id=1, title="blue's")
     assert not await as_blue("comment_on_task", task_id=1, text="blue's")
-    assert not await as_blue("forget", id=memory)
+    assert not await as_blue("forget", memory_id=memory)
     assert "a.txt" not in (await runtime.tools.call(blue, "glob", {"pattern": "**/*"})).text
     assert await as_blue("glob", pattern="*")
     assert await as_blue("claim_task")

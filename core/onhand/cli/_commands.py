@@ -112,6 +112,16 @@ def read_text(text: str) -> str:
         raise InvalidInput("the input is not UTF-8 text") from None
 
 
+def read_value(text: str, what: str, *, as_text: bool, as_bytes: bool) -> Any:
+    """The value of an argument that holds JSON, unless `--text` or `--bytes` says otherwise."""
+    if as_bytes or as_text:
+        return read_argument(text) if as_bytes else read_text(text)
+    try:
+        return parse_json(text, what)
+    except InvalidInput as error:
+        raise InvalidInput(error.reason, fix="add --text for a plain string") from None
+
+
 def parse_json(text: str, what: str) -> Any:
     """The value of an argument that holds JSON, or is `-`."""
     try:

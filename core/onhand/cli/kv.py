@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from onhand import InvalidInput, NotFound
+from onhand import NotFound
 from onhand.capabilities import KeyValue
-from onhand.cli._commands import AsJson, command, parse_json, read_argument, read_text
+from onhand.cli._commands import AsJson, command, read_value
 from onhand.cli._output import print_json, print_table, print_text
 from onhand.toolkit import every_item
 
@@ -39,13 +39,7 @@ async def set_value(
     raw: Annotated[bool, typer.Option("--bytes", help="Store it as bytes.")] = False,
 ) -> None:
     """Store a value."""
-    if raw or text:
-        return await kv.set(namespace, key, read_argument(value) if raw else read_text(value), ttl)
-    try:
-        parsed = parse_json(value, "the value")
-    except InvalidInput as error:
-        raise InvalidInput(error.reason, fix="add --text to store a plain string") from None
-    await kv.set(namespace, key, parsed, ttl)
+    await kv.set(namespace, key, read_value(value, "the value", as_text=text, as_bytes=raw), ttl)
 
 
 @command(app)

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from onhand import InvalidInput, NotFound
 from onhand.capabilities import Queue, QueueInfo, QueueOptions
-from onhand.cli._commands import AsJson, command, parse_json, read_argument, read_text
+from onhand.cli._commands import AsJson, command, parse_json, read_value
 from onhand.cli._output import print_json, print_table, print_text
 from onhand.toolkit import every_item
 
@@ -108,16 +108,9 @@ async def publish(
     partition_key: str | None = None,
 ) -> None:
     """Publish a message, and print its id."""
-    if raw or text:
-        value = read_argument(payload) if raw else read_text(payload)
-    else:
-        try:
-            value = parse_json(payload, "the payload")
-        except InvalidInput as error:
-            raise InvalidInput(error.reason, fix="add --text to publish a plain string") from None
     receipt = await queue.publish(
         name,
-        value,
+        read_value(payload, "the payload", as_text=text, as_bytes=raw),
         metadata=parse_json(metadata, "the metadata"),
         delay=delay,
         ttl=ttl,

@@ -7,6 +7,7 @@ from onhand.toolkit._loop import Loop
 from onhand.toolkit._names import check_name, check_text, new_id, prefix_end, tenant_column
 from onhand.toolkit._paging import Page, check_batch, check_limit, every_item
 from onhand.toolkit._refusals import refusals_shown
+from onhand.toolkit._sql import placeholders
 from onhand.toolkit._threads import ThreadPool
 from onhand.toolkit._time import Duration, every, from_timestamp, seconds, to_timestamp
 
@@ -27,6 +28,7 @@ __all__ = [
     "every_item",
     "from_timestamp",
     "new_id",
+    "placeholders",
     "prefix_end",
     "refusals_shown",
     "seconds",

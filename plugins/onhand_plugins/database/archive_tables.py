@@ -6,6 +6,7 @@ from typing import Any
 
 from onhand import Conflict, InvalidInput, UsageError
 from onhand.capabilities import ArchiveProgress, Connection, Schema
+from onhand.toolkit import placeholders
 from onhand_plugins.database import catalog
 from onhand_plugins.database.archive_format import BATCH_ROWS, ExportedTable, ExportWriter, Heading
 from onhand_plugins.database.catalog import quote
@@ -128,7 +129,7 @@ def _import_table(db: Connection, exported: ExportedTable, tally: Tally) -> None
     table = catalog.describe(db, heading.table)
     if sorted(heading.columns) != sorted(table.columns):
         raise does_not_fit(heading)
-    marks = ", ".join("?" * len(heading.columns))
+    marks = placeholders(heading.columns)
     insert = f"INSERT INTO {quote(table.name)} ({quote(*heading.columns)}) VALUES ({marks})"
     db.execute(f"DELETE FROM {quote(table.name)}")  # what a migration or a trigger put there
     tally.begin(heading)

@@ -15,7 +15,7 @@ from onhand.capabilities import (
     KeyValueStats,
     Schema,
 )
-from onhand.toolkit import from_timestamp, prefix_end, tenant_column
+from onhand.toolkit import from_timestamp, placeholders, prefix_end, tenant_column
 
 SCHEMA = Schema(
     "kv",
@@ -89,7 +89,7 @@ class DatabaseKeyValue(KeyValue):
                 return {keys[0]: _record(rows[0])}
         sql = (
             f"SELECT key, value, {RECORD} FROM onhand_kv"
-            f" WHERE {IN_NAMESPACE} AND key IN ({_marks(keys)}) AND {LIVE}"
+            f" WHERE {IN_NAMESPACE} AND key IN ({placeholders(keys)}) AND {LIVE}"
         )
         rows = await self._database.read(lambda db: db.all(sql, self._tenant, namespace, *keys))
         return {row[0]: _record(row[1:]) for row in rows}
@@ -139,7 +139,8 @@ class DatabaseKeyValue(KeyValue):
         return bool(await self._database.write(lambda db: db.execute(sql, *parameters), quick=True))
 
     async def drop_records(self, namespace: str, keys: Sequence[str]) -> int:
-        sql = f"DELETE FROM onhand_kv WHERE {IN_NAMESPACE} AND key IN ({_marks(keys)}) AND {LIVE}"
+        chosen = f"key IN ({placeholders(keys)})"
+        sql = f"DELETE FROM onhand_kv WHERE {IN_NAMESPACE} AND {chosen} AND {LIVE}"
         return await self._database.write(
             lambda db: db.execute(sql, self._tenant, namespace, *keys), quick=True
         )
@@ -261,7 +262,3 @@ def _upsert_statement(count: int) -> str:
 
 def _record(row: Sequence[Any]) -> KeyRecord:
     return KeyRecord(EncodedValue(row[0], bool(row[1])), row[2], row[3], row[4])
-
-
-def _marks(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))

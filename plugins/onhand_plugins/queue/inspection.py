@@ -7,9 +7,9 @@ from typing import Annotated, get_args
 from pydantic import Field
 
 from onhand.capabilities import Connection, Page, QueueEntry, QueueMessageState, QueueStats
-from onhand.toolkit import decode_json, encode_json
+from onhand.toolkit import decode_json, encode_json, placeholders
 from onhand_plugins.queue.partitions import advance, lock_queues
-from onhand_plugins.queue.tables import ENTRY, IN_LANE, Lane, channel, entry_fields, marks
+from onhand_plugins.queue.tables import ENTRY, IN_LANE, Lane, channel, entry_fields
 
 _Number = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 _Position = tuple[str, str, _Number, _Number]  # subscriber, state, rank and seq
@@ -50,14 +50,14 @@ def find_dead(db: Connection, lane: Lane, ids: Sequence[str] | None) -> list[int
     if ids is None:
         rows = db.all(f"SELECT seq {_IN_STATE}", *lane, "dead")
     else:
-        sql = f"SELECT seq {_IN_STATE} AND id IN ({marks(ids)})"
+        sql = f"SELECT seq {_IN_STATE} AND id IN ({placeholders(ids)})"
         rows = db.all(sql, *lane, "dead", *ids) if ids else []
     return sorted(seq for (seq,) in rows)
 
 
 def clear_dead(db: Connection, lane: Lane, seqs: Sequence[int], *, replay: bool) -> int:
     lock_queues(db, [lane])
-    chosen = f"FROM onhand_queue_messages WHERE seq IN ({marks(seqs)}) AND state = 'dead'"
+    chosen = f"FROM onhand_queue_messages WHERE seq IN ({placeholders(seqs)}) AND state = 'dead'"
     if replay:
         # As new rows: with its old place, one could go out beside another of its partition.
         keys = db.all(

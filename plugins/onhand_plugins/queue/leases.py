@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from onhand import InvalidInput, NotFound
 from onhand.capabilities import Connection, QueueMessage
-from onhand.toolkit import did_you_mean, tenant_column
+from onhand.toolkit import did_you_mean, placeholders, tenant_column
 from onhand_plugins.queue import queues, timers
 from onhand_plugins.queue.partitions import advance, lock_queues
 from onhand_plugins.queue.settings import Policy
-from onhand_plugins.queue.tables import ENTRY, IN_LANE, THE_QUEUE, Lane, channel, marks
+from onhand_plugins.queue.tables import ENTRY, IN_LANE, THE_QUEUE, Lane, channel
 
 # With the order even to ask whether there is any: for EXISTS, PostgreSQL may scan the table.
 _READY = f"""SELECT seq FROM onhand_queue_messages
@@ -103,8 +103,8 @@ def finish(db: Connection, messages: Collection[QueueMessage]) -> set[str]:
     partitions = [(_lane(m), m.partition_key) for m in messages if m.partition_key]
     lock_queues(db, (lane for lane, _ in partitions))
     rows = db.all(
-        f"DELETE FROM onhand_queue_messages WHERE seq IN ({marks(messages)})"
-        f" AND lease IN ({marks(messages)}) AND due_at > {{now}} RETURNING lease",
+        f"DELETE FROM onhand_queue_messages WHERE seq IN ({placeholders(messages)})"
+        f" AND lease IN ({placeholders(messages)}) AND due_at > {{now}} RETURNING lease",
         *map(_seq, messages),
         *(message.lease for message in messages),
     )

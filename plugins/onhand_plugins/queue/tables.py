@@ -6,7 +6,7 @@ the end of its delay, lease or TTL. So a receive needs only the start of two ind
 many messages wait.
 """
 
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from onhand.capabilities import Schema
@@ -95,7 +95,3 @@ def entry_fields(lane: Lane, row: Sequence[Any]) -> tuple[Any, ...]:
 def channel(queue: str) -> str:
     """Where receivers hear that a queue of this name may have something for them."""
     return f"queue/{queue}"
-
-
-def marks(values: Sized) -> str:
-    return ", ".join("?" * len(values))

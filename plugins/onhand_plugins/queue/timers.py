@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from onhand.capabilities import Connection
+from onhand.toolkit import placeholders
 from onhand_plugins.queue.partitions import advance, lock_queues
-from onhand_plugins.queue.tables import Lane, channel, marks
+from onhand_plugins.queue.tables import Lane, channel
 
 BATCH = 200
 
@@ -47,12 +48,12 @@ def run_due(db: Connection, queue: str, subscriber: str) -> Progress:
     fates: dict[str, list[int]] = {}
     for seq, fate in db.all(
         f"SELECT seq, {_FATE} FROM onhand_queue_messages"
-        f" WHERE seq IN ({marks(due)}) AND due_at <= {{now}} ORDER BY seq {{for_update}}",
+        f" WHERE seq IN ({placeholders(due)}) AND due_at <= {{now}} ORDER BY seq {{for_update}}",
         *(row[0] for row in due),
     ):
         fates.setdefault(fate, []).append(seq)
     for fate, seqs in fates.items():
-        db.execute(f"{_CHANGES[fate]} WHERE seq IN ({marks(seqs)})", *seqs)
+        db.execute(f"{_CHANGES[fate]} WHERE seq IN ({placeholders(seqs)})", *seqs)
     advance(db, partitions)
     db.notify(channel(queue))
     return Progress(len(due), len(fates.get("expired", ())))

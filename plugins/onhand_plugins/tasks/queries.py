@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from onhand import InvalidInput
 from onhand.capabilities import Connection, Page, Task, TaskActor, TaskFilter, TaskSort
-from onhand.toolkit import check_text, decode_json
+from onhand.toolkit import check_text, decode_json, placeholders
 from onhand_plugins.tasks.tables import (
     COLUMNS,
     DUE,
@@ -14,7 +14,6 @@ from onhand_plugins.tasks.tables import (
     fold,
     from_columns,
     json_column,
-    marks,
 )
 
 Condition: TypeAlias = tuple[Any, ...]  # SQL about the task `t`, then its parameters
@@ -129,7 +128,7 @@ def _conditions(where: TaskFilter) -> Iterator[Condition]:
     choices = {"id": where.ids, "status": where.status, "type": where.type, "priority": ranks}
     for column, allowed in choices.items():
         if allowed is not None:
-            yield f"t.{column} IN ({marks(allowed)})", *allowed
+            yield f"t.{column} IN ({placeholders(allowed)})", *allowed
     for column in ("creator", "assignee", "parent_id", "project"):
         if (value := getattr(where, column)) is not None:
             yield f"t.{column} = ?", str(value) if isinstance(value, TaskActor) else value
@@ -153,13 +152,13 @@ def _with_members(db: Connection, tenant: str, rows: Sequence[dict[str, Any]]) -
     members: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for task_id, tag in db.all(
         "SELECT task_id, tag FROM onhand_tasks_tags"
-        f" WHERE tenant = ? AND task_id IN ({marks(ids)})",
+        f" WHERE tenant = ? AND task_id IN ({placeholders(ids)})",
         *(tenant, *ids),
     ):
         members[task_id]["tags"].append(tag)
     for task_id, needs, blocks in db.all(
         f"SELECT d.task_id, d.needs, {_BLOCKS} FROM {_DEPENDENCIES}"
-        f" AND d.tenant = ? AND d.task_id IN ({marks(ids)})",
+        f" AND d.tenant = ? AND d.task_id IN ({placeholders(ids)})",
         *(tenant, *ids),
     ):
         members[task_id]["depends_on"].append(needs)

@@ -1,7 +1,6 @@
 """The tables, and how values are kept in their columns."""
 
 import unicodedata
-from collections.abc import Sized
 from datetime import datetime
 from typing import Any
 
@@ -132,8 +131,3 @@ def json_column(value: object) -> str:
 def fold(text: str) -> str:
     """Text as searches compare it. The engines' own ideas of case differ beyond ASCII."""
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-
-
-def marks(values: Sized) -> str:
-    """Placeholders for `IN (...)`. No row is in an empty list, which PostgreSQL can't spell."""
-    return ", ".join("?" * len(values)) or "NULL"

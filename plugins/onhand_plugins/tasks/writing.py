@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from onhand import Conflict, NotFound
 from onhand.capabilities import Connection, Task, TaskActor, TaskFilter
-from onhand.toolkit import from_timestamp
+from onhand.toolkit import from_timestamp, placeholders
 from onhand_plugins.tasks.queries import select
-from onhand_plugins.tasks.tables import actor_column, json_column, marks, to_columns
+from onhand_plugins.tasks.tables import actor_column, json_column, to_columns
 
 LOGGED = (
     *("title", "description", "type", "priority", "status", "assignee", "parent_id", "project"),
@@ -45,7 +45,7 @@ class Writing:
         require_tasks(self.db, self.tenant, _new_references(blank, task))
         row = to_columns(task)
         self.db.execute(
-            f"INSERT INTO onhand_tasks (tenant, {', '.join(row)}) VALUES (?, {marks(row)})",
+            f"INSERT INTO onhand_tasks (tenant, {', '.join(row)}) VALUES (?, {placeholders(row)})",
             *(self.tenant, *row.values()),
         )
         self._store_members(blank, task)
@@ -116,7 +116,7 @@ class Writing:
         table, source, target = link
         links = self.db.all(
             "WITH RECURSIVE reached (id) AS ("
-            f"SELECT id FROM onhand_tasks WHERE tenant = ? AND id IN ({marks(targets)})"
+            f"SELECT id FROM onhand_tasks WHERE tenant = ? AND id IN ({placeholders(targets)})"
             f" UNION SELECT l.{target} FROM reached r CROSS JOIN {table} l"
             f" WHERE l.tenant = ? AND l.{source} = r.id)"
             f" SELECT l.{source}, l.{target} FROM reached r CROSS JOIN {table} l"
@@ -135,7 +135,7 @@ def require_tasks(db: Connection, tenant: str, ids: Collection[int]) -> None:
     """Raises `NotFound` if any of these tasks is missing or deleted."""
     if ids:
         sql = "SELECT id FROM onhand_tasks WHERE tenant = ? AND deleted_at IS NULL"
-        rows = db.all(f"{sql} AND id IN ({marks(ids)})", tenant, *ids)
+        rows = db.all(f"{sql} AND id IN ({placeholders(ids)})", tenant, *ids)
         if missing := set(ids).difference(row[0] for row in rows):
             raise NotFound(f"there is no task {min(missing)}")
 

@@ -27,7 +27,6 @@ from onhand_plugins.vector.tables import (
     Query,
     State,
     best_first,
-    marks,
     read_hits,
     read_state,
     unit_vectors,
@@ -88,7 +87,7 @@ class PgvectorIndex(Index):
             db.execute_many(
                 "INSERT INTO onhand_vector_points"
                 " (tenant, namespace, dimension, serial, expires_at, terms, embedding)"
-                f" VALUES ({marks(7)})",
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (
                     (*place, state.model.dimension, *point)
                     for point in zip(serials, expiries, terms, vectors, strict=True)

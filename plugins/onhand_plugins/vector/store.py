@@ -18,7 +18,7 @@ from onhand.capabilities import (
     Vectors,
     VectorStats,
 )
-from onhand.toolkit import from_timestamp, new_id, prefix_end, tenant_column
+from onhand.toolkit import from_timestamp, new_id, placeholders, prefix_end, tenant_column
 from onhand_plugins.vector.tables import (
     IN_NAMESPACE,
     LIVE,
@@ -26,7 +26,6 @@ from onhand_plugins.vector.tables import (
     Index,
     Place,
     Query,
-    marks,
     read_state,
     stored,
     unit_vectors,
@@ -37,7 +36,7 @@ DELETE = f"DELETE FROM onhand_vector WHERE {IN_NAMESPACE}"
 INSERT = (
     "INSERT INTO onhand_vector (tenant, namespace, key, serial, size, metadata, embedding,"
     " document, updated_at, expires_at)"
-    f" VALUES ({marks(8)}, {{now}}, {{now}} + CAST(? AS {{real}}))"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, {now}, {now} + CAST(? AS {real}))"
 )
 
 
@@ -70,7 +69,7 @@ class DatabaseVectors(Vectors):
             )
             VectorModel(name, dimension).admit(model, namespace)
             keys = [record.key for record in records]
-            db.execute(f"{DELETE} AND key IN ({marks(len(keys))})", *place, *keys)
+            db.execute(f"{DELETE} AND key IN ({placeholders(keys)})", *place, *keys)
             numbered = enumerate(records, last - len(records) + 1)
             db.execute_many(INSERT, (_row(place, serial, record) for serial, record in numbered))
             self._extend_index(place, db)
@@ -94,7 +93,7 @@ class DatabaseVectors(Vectors):
         return hits
 
     async def read_entries(self, namespace: str, keys: Sequence[str]) -> Sequence[VectorEntry]:
-        return await self._entries(namespace, f"key IN ({marks(len(keys))})", *keys)
+        return await self._entries(namespace, f"key IN ({placeholders(keys)})", *keys)
 
     async def scan_entries(
         self, namespace: str, prefix: str, after: str, limit: int
@@ -107,7 +106,7 @@ class DatabaseVectors(Vectors):
 
     async def drop_records(self, namespace: str, keys: Sequence[str]) -> int:
         place = Place(self._tenant, namespace)
-        sql = f"{DELETE} AND key IN ({marks(len(keys))}) AND {LIVE}"
+        sql = f"{DELETE} AND key IN ({placeholders(keys)}) AND {LIVE}"
         return await self._database.write(
             lambda db: db.execute(sql, *place, *keys), lock=place.lock
         )

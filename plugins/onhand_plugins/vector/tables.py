@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onhand.capabilities import Connection, Schema, VectorFilter, VectorHit, VectorModel
-from onhand.toolkit import decode_json, from_timestamp
+from onhand.toolkit import decode_json, from_timestamp, placeholders
 
 _ITEMS = [
     """CREATE TABLE onhand_vector_namespaces (
@@ -120,7 +120,7 @@ def read_hits(db: Connection, place: Place, scores: Mapping[int, float]) -> dict
     if not scores:
         return {}
     sql = f"SELECT serial, {STORED} FROM onhand_vector WHERE {IN_NAMESPACE} AND {LIVE}"
-    rows = db.all(f"{sql} AND serial IN ({marks(len(scores))})", *place, *scores)
+    rows = db.all(f"{sql} AND serial IN ({placeholders(scores)})", *place, *scores)
     # Rounding can carry a score just past 1.
     return {n: VectorHit(*stored(row), max(-1.0, min(1.0, scores[n]))) for n, *row in rows}
 
@@ -140,7 +140,3 @@ def unit_vectors(packed: Sequence[bytes]) -> Floats:
     wide = np.frombuffer(b"".join(packed), "<f4").reshape(len(packed), -1).astype(np.float64)
     wide /= np.sqrt(np.einsum("ij,ij->i", wide, wide))[:, None]
     return wide.astype(np.float32)
-
-
-def marks(count: int) -> str:
-    return ", ".join("?" * count)
