@@ -166,6 +166,8 @@ class HttpDestination:
         _check_url(self.url)
         if self.method not in _METHODS:
             raise InvalidInput(f"method must be one of {', '.join(_METHODS)}")
+        if self.method == "GET" and self.payload is not None:
+            raise InvalidInput("a GET has no body to hold a payload", fix="use POST, or the query")
         _check_headers(self.headers)
         object.__setattr__(self, "headers", dict(self.headers))
         _keep_as_json(self, "payload", self.payload, MAX_PAYLOAD_BYTES)

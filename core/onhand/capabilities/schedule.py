@@ -42,8 +42,8 @@ __all__ = [
     "WorkerDuty",
 ]
 
-MAX_DESTINATIONS = 10
-MAX_TEXT_BYTES = 4096
+_MAX_DESTINATIONS = 10
+_MAX_TEXT_BYTES = 4096
 
 _TIMING = {field.name for field in fields(Timetable)}
 _RHYTHMS = {"cron": None, "every": None, "at": None}
@@ -141,7 +141,7 @@ class Schedules(Capability, TenantScoped, WorkerDuty, name="schedule"):
 
     async def run_now(self, name: str) -> list[ScheduleDelivery]:
         """Makes one extra run, even while paused, and gives its deliveries."""
-        deliveries = await self.fire_schedule(_name(name))
+        deliveries = await self.insert_run(_name(name))
         if deliveries is None:
             raise _missing(name)
         return deliveries
@@ -209,7 +209,7 @@ class Schedules(Capability, TenantScoped, WorkerDuty, name="schedule"):
         """Removes a schedule whole."""
 
     @abstractmethod
-    async def fire_schedule(self, name: str) -> list[ScheduleDelivery] | None:
+    async def insert_run(self, name: str) -> list[ScheduleDelivery] | None:
         """The deliveries of one extra run, or `None` if there is no such schedule."""
 
     @abstractmethod
@@ -236,8 +236,8 @@ class Schedules(Capability, TenantScoped, WorkerDuty, name="schedule"):
         destinations = tuple(to) if isinstance(to, list | tuple) else (to,)
         if not destinations:
             raise InvalidInput("a schedule needs a destination")
-        if len(destinations) > MAX_DESTINATIONS:
-            raise LimitExceeded(f"a schedule has at most {MAX_DESTINATIONS} destinations")
+        if len(destinations) > _MAX_DESTINATIONS:
+            raise LimitExceeded(f"a schedule has at most {_MAX_DESTINATIONS} destinations")
         checked = []
         for destination in destinations:
             if not isinstance(destination, ScheduleDestination):
@@ -270,11 +270,12 @@ def _define(
 def _split(options: ScheduleOptions) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options that make up a timetable, and the others."""
     known = ScheduleOptions.__annotations__
-    for name in options.keys() - known:
+    if unknown := options.keys() - known:
+        name = min(unknown)
         raise InvalidInput(f"a schedule has no option {name!r}{did_you_mean(name, known)}")
     if options.get("missed", "latest") not in get_args(MissedRuns):
         raise InvalidInput(f"missed must be one of {', '.join(get_args(MissedRuns))}")
-    check_text(options.get("description", ""), "a description", MAX_TEXT_BYTES)
+    check_text(options.get("description", ""), "a description", _MAX_TEXT_BYTES)
     timing = {name: value for name, value in options.items() if name in _TIMING}
     return timing, {name: value for name, value in options.items() if name not in _TIMING}
 
@@ -284,7 +285,7 @@ def _name(name: str) -> str:
 
 
 def _cursor(cursor: str | None) -> str:
-    return check_text(cursor or "", "a cursor", MAX_TEXT_BYTES)
+    return check_text(cursor or "", "a cursor", _MAX_TEXT_BYTES)
 
 
 def _missing(name: str) -> NotFound:

@@ -123,7 +123,10 @@ async def run(schedules: Schedules, name: str, as_json: AsJson = False) -> None:
 
 @command(app)
 async def deliveries(
-    schedules: Schedules, name: str, limit: int = 20, as_json: AsJson = False
+    schedules: Schedules,
+    name: str,
+    limit: Annotated[int, typer.Option(help="How many at most.")] = 100,
+    as_json: AsJson = False,
 ) -> None:
     """List what became of the latest runs."""
     _print_deliveries(await schedules.list_deliveries(name, limit=limit), as_json)

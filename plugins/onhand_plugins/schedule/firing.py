@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 
+from onhand import LimitExceeded
 from onhand.capabilities import (
     Connection,
     HttpDestination,
@@ -32,10 +33,11 @@ _INSERT = (
     f"INSERT INTO onhand_schedule_deliveries (tenant, {DELIVERY}, due_at, destination)"
     f" VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING {DELIVERY}"
 )
-_FORGET_OLD = """DELETE FROM onhand_schedule_deliveries
-    WHERE tenant = ? AND schedule = ? AND status <> 'pending' AND seq <= (
-        SELECT seq FROM onhand_schedule_deliveries WHERE tenant = ? AND schedule = ?
-        ORDER BY seq DESC LIMIT 1 OFFSET ?)"""
+_OF_SCHEDULE = "FROM onhand_schedule_deliveries WHERE tenant = ? AND schedule = ?"
+_COUNT_PENDING = f"SELECT COUNT(*) {_OF_SCHEDULE} AND status = 'pending'"
+_FORGET_OLD = f"""DELETE {_OF_SCHEDULE} AND status <> 'pending' AND seq <= (
+    SELECT seq {_OF_SCHEDULE} AND status <> 'pending' ORDER BY seq DESC LIMIT 1 OFFSET ?)"""
+_MISSED = "no scheduler could take the runs from this one until the next that is recorded"
 
 
 class Plan(NamedTuple):
@@ -46,7 +48,7 @@ class Plan(NamedTuple):
     following: datetime | None
 
 
-def plan(schedule: Schedule, now: datetime, missed_after: float) -> Plan:
+def plan(schedule: Schedule, now: datetime, missed_after: float, limit: int = RUNS_AT_ONCE) -> Plan:
     """What is due, by the schedule's policy for runs that are more than `missed_after` late."""
     run, skipped = schedule.next_run_at, None
     cutoff = now - timedelta(seconds=missed_after)
@@ -58,7 +60,7 @@ def plan(schedule: Schedule, now: datetime, missed_after: float) -> Plan:
             run = schedule.next_after(cutoff)
         skipped = None if run == first else first
     runs: list[datetime] = []
-    while run is not None and run <= now and len(runs) < RUNS_AT_ONCE:
+    while run is not None and run <= now and len(runs) < limit:
         runs.append(run)
         run = schedule.next_after(run)
     return Plan(runs, skipped, run)
@@ -94,12 +96,13 @@ class Firing:
         schedule = load_schedule(db, self._tenant, name, "{for_update}")
         if schedule is None:
             return
-        now = db.now()
-        runs, skipped, following = plan(schedule, from_timestamp(now), self._settings.missed_after)
+        now, room = db.now(), self._require_room(db, schedule)
+        runs, skipped, following = plan(
+            schedule, from_timestamp(now), self._settings.missed_after, room
+        )
         if skipped is not None:
             for destination in schedule.destinations:
-                why = "no scheduler was running from this run until the next that is recorded"
-                self._record(db, name, destination, skipped, now, "skipped", error=why)
+                self._record(db, name, destination, skipped, now, "skipped", error=_MISSED)
         for run in runs:
             self._fire(db, schedule, run, now)
         if skipped or runs:
@@ -109,10 +112,29 @@ class Firing:
         schedule = load_schedule(db, self._tenant, name, "{for_update}")
         if schedule is None:
             return None
+        self._require_room(db, schedule)
         now = db.now()
         deliveries = self._fire(db, schedule, from_timestamp(now), now)
         self._note(db, name, from_timestamp(now), schedule.next_run_at)
         return deliveries
+
+    def _require_room(self, db: Connection, schedule: Schedule) -> int:
+        """How many runs may be made now, which is at least one."""
+        pending_per_run = sum(
+            self._queue is None or not isinstance(to, QueueDestination)
+            for to in schedule.destinations
+        )
+        if not pending_per_run:
+            return RUNS_AT_ONCE
+        pending: int = db.value(_COUNT_PENDING, self._tenant, schedule.name)
+        room = (self._settings.max_pending - pending) // pending_per_run
+        if room < 1:
+            raise LimitExceeded(
+                f"the schedule {schedule.name!r} has {pending:,} pending deliveries,"
+                " and no room for another run",
+                fix="check its destinations and that a worker runs, or raise schedule.max_pending",
+            )
+        return min(room, RUNS_AT_ONCE)
 
     def _fire(
         self, db: Connection, schedule: Schedule, run: datetime, now: float

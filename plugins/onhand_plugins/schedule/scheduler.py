@@ -6,7 +6,7 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from onhand import Runtime
+from onhand import LimitExceeded, Runtime
 from onhand.capabilities import Database, Queue
 from onhand_plugins.schedule.deliveries import Attempt, Courier
 from onhand_plugins.schedule.firing import Firing
@@ -61,12 +61,15 @@ class Scheduler:
         firing = Firing(tenant, self._queue, self._settings)
         try:
             await self._database.write(partial(firing.fire_due, name=name))
+        except LimitExceeded as error:
+            logger.warning("Can't fire yet: %s", error)
         except Exception:
             logger.exception("Can't fire the schedule %r", name)
-            self._resting[tenant, name] = anyio.current_time() + RETRY_PAUSE
-            return False
-        self._resting.pop((tenant, name), None)
-        return True
+        else:
+            self._resting.pop((tenant, name), None)
+            return True
+        self._resting[tenant, name] = anyio.current_time() + RETRY_PAUSE
+        return False
 
     async def _keep_delivering(self, attempts: TaskGroup) -> None:
         async with self._database.watch(DELIVERIES_CHANNEL) as watcher:

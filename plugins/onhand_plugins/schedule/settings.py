@@ -22,7 +22,7 @@ _Host = Annotated[
 
 
 class ScheduleSettings(Settings, section="schedule"):
-    """Durations are in seconds. `history` is how many deliveries of each schedule are kept."""
+    """Durations are in seconds. `history` and `max_pending` count one schedule's deliveries."""
 
     allowed_hosts: tuple[_Host, ...] = ()
     signing_secret: SecretStr | None = None
@@ -31,3 +31,4 @@ class ScheduleSettings(Settings, section="schedule"):
     max_backoff: float = Field(default=3600, ge=0, le=1e9)
     concurrency: int = Field(default=10, ge=1)
     history: int = Field(default=1000, ge=1)
+    max_pending: int = Field(default=1000, ge=10)  # one run has up to ten destinations

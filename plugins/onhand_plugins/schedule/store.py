@@ -97,7 +97,7 @@ class DatabaseSchedules(Schedules):
 
         return await self._database.write(drop)
 
-    async def fire_schedule(self, name: str) -> list[ScheduleDelivery] | None:
+    async def insert_run(self, name: str) -> list[ScheduleDelivery] | None:
         firing = Firing(self._tenant, self._queue, self._settings)
         return await self._database.write(lambda db: firing.fire_now(db, name))
 

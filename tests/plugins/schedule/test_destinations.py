@@ -270,6 +270,7 @@ def test_secret_that_is_not_base64_never_becomes_a_short_or_empty_key(secret):
         ({"headers": {"x": "a\r\ny: b"}}, "printable"),
         ({"headers": {"Host": "b.example"}}, "set by the scheduler"),
         ({"payload": b"bytes"}, "JSON"),
+        ({"method": "GET", "payload": 1}, "no body"),
         ({"max_attempts": 0}, "max_attempts"),
     ],
 )

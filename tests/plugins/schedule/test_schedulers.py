@@ -91,7 +91,7 @@ async def test_three_schedulers_that_get_killed_enqueue_each_run_once(
 async def test_run_that_cannot_be_enqueued_stays_unclaimed_and_holds_up_no_other(
     onhand_runtime, schedules, queue, monkeypatch
 ):
-    insert_in = type(queue).store_in
+    insert_in = type(queue).insert_in
 
     def refuse_one(self, connection, name, messages):
         if name == "broken":

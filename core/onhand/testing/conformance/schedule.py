@@ -20,13 +20,13 @@ FAR = datetime(2100, 1, 1, tzinfo=UTC)
 PATIENCE = 60
 
 
-async def take(queue: Queue) -> QueueMessage:
+async def _take(queue: Queue) -> QueueMessage:
     message = await queue.receive("q", PATIENCE)
     assert message is not None
     return message
 
 
-async def runs_until(schedules: Schedules, queue: Queue, later_than: datetime) -> list[datetime]:
+async def _runs_until(schedules: Schedules, queue: Queue, later_than: datetime) -> list[datetime]:
     """The runs that were published by the time that the schedule "s" has caught up."""
     with anyio.fail_after(PATIENCE):
         while (runs := await schedules.next_runs("s", 1)) and runs[0] <= later_than:  # noqa: ASYNC110
@@ -125,7 +125,7 @@ class SchedulesConformance:
     ) -> None:
         at = datetime.now(UTC) + timedelta(seconds=0.2)
         await schedules.create("s", TO, at=at)
-        message = await take(queue)
+        message = await _take(queue)
         assert message.published_at >= at
         assert (message.payload, message.priority) == ({"job": "report"}, 2)
         assert message.metadata == {"team": "a", "schedule": "s", "scheduled_at": at.isoformat()}
@@ -143,7 +143,7 @@ class SchedulesConformance:
         now = datetime.now(UTC)
         start = now - 119.5 * HOUR
         await schedules.create("s", TO, every=HOUR, start_at=start, missed=missed)
-        assert await runs_until(schedules, queue, now) == [start + n * HOUR for n in hours]
+        assert await _runs_until(schedules, queue, now) == [start + n * HOUR for n in hours]
         deliveries = await schedules.list_deliveries("s", limit=1000)
         skipped = [each.scheduled_at for each in deliveries if each.status == "skipped"]
         assert skipped == ([] if missed == "all" else [start])
@@ -156,7 +156,7 @@ class SchedulesConformance:
         assert (await schedules.pause("s")).next_run_at is None
         await schedules.create("marker", TO, at=datetime.now(UTC))
         async with run_worker(onhand_runtime):
-            assert (await take(queue)).metadata["schedule"] == "marker"
+            assert (await _take(queue)).metadata["schedule"] == "marker"
         assert len(await schedules.list_deliveries("s")) == 0
         assert (await schedules.resume("s")).next_run_at == start + 3 * HOUR
 
@@ -166,7 +166,7 @@ class SchedulesConformance:
     ) -> None:
         await schedules.create("s", TO, at=FAR)
         ids = [(await schedules.run_now("s"))[0].id for _ in range(3)]
-        published = {(await take(queue)).id for _ in ids}
+        published = {(await _take(queue)).id for _ in ids}
         assert await schedules.next_runs("s") == [FAR]
         listing = every_item(lambda cursor: schedules.list_deliveries("s", limit=2, cursor=cursor))
         assert [delivery.id async for delivery in listing] == ids[::-1]
@@ -183,7 +183,7 @@ class SchedulesConformance:
     ) -> None:
         red = schedules.for_tenant("red")
         await red.create("s", TO, at=datetime.now(UTC))
-        assert (await take(queue.for_tenant("red"))).tenant == "red"
+        assert (await _take(queue.for_tenant("red"))).tenant == "red"
         [delivery] = await red.list_deliveries("s")
         assert await schedules.get("s") is None
         assert await schedules.get_delivery(delivery.id) is None
