@@ -294,7 +294,7 @@ async def test_message_is_acked_only_if_its_context_closes_well(onhand_builder):
 
 
 async def test_worker_outlasts_an_outage_of_the_queue(onhand_runtime, queue, monkeypatch):
-    scan_tenants, failures = type(queue).find_tenants, [StorageError("the database is away")]
+    scan_tenants, failures = type(queue).scan_tenants, [StorageError("the database is away")]
 
     async def unreliable(*arguments):
         if failures:

@@ -1,4 +1,4 @@
-"""What locks and stream writers share: work that goes on beside a block, and tidying after it."""
+"""What locks, stream writers and consumers share: a lease that is renewed beside a block."""
 
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,13 +12,17 @@ from onhand import OnhandError, ServiceError
 T = TypeVar("T")
 
 TIDY_SECONDS = 5
+TRUSTED_SHARE = 0.99  # of a lease: our clock may run slower than the store's
 
 logger = logging.getLogger("onhand")
 
 
 @asynccontextmanager
 async def alongside(work: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
-    """Runs `work` while the block lasts. The block's exception comes out as it is, in no group."""
+    """Runs `work` while the block lasts. The block's exception comes out as it is.
+
+    The block is a user's, so `ungrouped` won't do: it would also open the block's own groups.
+    """
     failure: BaseException | None = None
     # Shielded, so that a lease outlasts the shielded clean-up of a block that is cancelled.
     scope = anyio.CancelScope(shield=True)
@@ -42,9 +46,16 @@ async def alongside(work: Callable[[], Awaitable[object]]) -> AsyncIterator[None
         raise failure
 
 
-async def keep_renewing(renew: Callable[[], Awaitable[bool]], lease: float) -> None:
+def trusted_until(asked_at: float, lease: float) -> float:
+    """When to give up a lease, so as to have stopped before the store gives it to another."""
+    return asked_at + lease * TRUSTED_SHARE
+
+
+async def keep_renewing(
+    renew: Callable[[], Awaitable[bool]], lease: float, asked_at: float
+) -> None:
     """Renews a lease three times in its length, through outages, until `renew` gives `False`."""
-    pause = lease / 3
+    pause = max(0.0, asked_at + lease / 3 - anyio.current_time())
     while True:
         await anyio.sleep(pause)
         try:
@@ -54,7 +65,7 @@ async def keep_renewing(renew: Callable[[], Awaitable[bool]], lease: float) -> N
             pause = lease / 3
         except (ServiceError, TimeoutError):
             pause = lease / 20
-        except OnhandError:  # the store has closed
+        except OnhandError:  # the store has closed, or refuses
             return
 
 

@@ -23,12 +23,12 @@ FETCH_RECORDS = 1000
 class _Cursor:
     """`offset` moves only when something is handed out, so a step that fails can be repeated."""
 
-    def __init__(self, streams: "Streams", id: str, offset: int, follow: bool) -> None:
+    def __init__(self, streams: "Streams", stream_id: str, offset: int, follow: bool) -> None:
         if isinstance(offset, bool) or not isinstance(offset, int) or offset < 0:
             raise InvalidInput("an offset must be a whole number of at least 0")
         self.offset = offset
         self._streams = streams
-        self._id = id
+        self._stream_id = stream_id
         self._follow = follow
         self._info: StreamInfo | None = None
         self._fetched: deque[tuple[int, StreamRecord]] = deque()
@@ -40,19 +40,19 @@ class _Cursor:
         """The stream, and the start and the bytes of the chunk that `offset` lies in."""
         info = await self._wait_for_more()
         if not self._fetched:
-            fetch, until = self._streams.read_records, min(self.offset + FETCH_BYTES, info.size)
-            self._fetched += await fetch(self._id, self.offset, until, FETCH_RECORDS)
+            fetch, until = self._streams.scan_records, min(self.offset + FETCH_BYTES, info.size)
+            self._fetched += await fetch(self._stream_id, self.offset, until, FETCH_RECORDS)
             if not self._fetched:  # the next one is large
-                self._fetched += await fetch(self._id, self.offset, info.size, 1)
+                self._fetched += await fetch(self._stream_id, self.offset, info.size, 1)
         if not self._fetched:
             raise self._gone()
         end, record = self._fetched[0]
         return info, end - record.size, await unpack(record)
 
     async def _wait_for_more(self) -> StreamInfo:
-        info = self._info or await self._streams.read_stream(self._id)
+        info = self._info or await self._streams.read_stream(self._stream_id)
         while info and info.size == self.offset and info.state == "open" and self._follow:
-            info = await self._streams.wait_for_stream(self._id, self.offset)
+            info = await self._streams.wait_for_stream(self._stream_id, self.offset)
         if info is None:
             raise self._gone()
         if self.offset > info.size:
@@ -69,17 +69,17 @@ class _Cursor:
 
     def _gone(self) -> NotFound:
         if self._info is None:
-            return NotFound(f"there is no stream {self._id!r}")
-        return NotFound(f"the stream {self._id} expired or was deleted while it was read")
+            return NotFound(f"there is no stream {self._stream_id!r}")
+        return NotFound(f"the stream {self._stream_id} expired or was deleted while it was read")
 
 
 class StreamReader(_Cursor):
     """An async iterator of chunks. `offset` is where the next one starts."""
 
     def __init__(
-        self, streams: "Streams", id: str, offset: int, follow: bool, as_type: Any
+        self, streams: "Streams", stream_id: str, offset: int, follow: bool, as_type: Any
     ) -> None:
-        super().__init__(streams, id, offset, follow)
+        super().__init__(streams, stream_id, offset, follow)
         self._as_type = as_type
 
     async def __anext__(self) -> StreamChunk:

@@ -25,9 +25,9 @@ LEASE = 30
 class Recording:
     """Lasts until its context's block has ended, and so has the work that it was given."""
 
-    def __init__(self, streams: "Streams", id: str, context: Context[Any]) -> None:
+    def __init__(self, streams: "Streams", stream_id: str, context: Context[Any]) -> None:
         self._streams = streams
-        self._id = id
+        self._stream_id = stream_id
         self._context = context
         self._backlog = _Backlog()
         self._listening = AsyncExitStack()
@@ -38,7 +38,9 @@ class Recording:
 
     async def start(self, pattern: str, work: Callable[[], Awaitable[object]] | None) -> None:
         """Listens from now on, and leaves the rest to the context's background."""
-        await self._streams.renew_writer(self._id, LEASE)  # in case this process dies at once
+        await self._streams.renew_writer(
+            self._stream_id, LEASE
+        )  # in case this process dies at once
         await self._listening.enter_async_context(self._block)
         self._listening.callback(self._context.on(pattern, self._backlog.add))
         try:
@@ -63,12 +65,12 @@ class Recording:
             self._work_ended.set()
 
     async def _write(self) -> None:
-        writing = self._streams.writer(self._id, lease=LEASE)
+        writing = self._streams.writer(self._stream_id, lease=LEASE)
         async with self._listening, writing as writer, alongside(self._wait_for_end):
             while batch := await self._backlog.take():
                 await writer._write_encoded(batch)
             if cause := self._work_failed_with:
-                await self._streams.abort(self._id, f"its work failed with {cause}")
+                await self._streams.abort(self._stream_id, f"its work failed with {cause}")
 
     async def _wait_for_end(self) -> None:
         async for _ in self._block:

@@ -14,15 +14,14 @@ from weakref import WeakValueDictionary
 import anyio
 
 from onhand import Capability, Conflict, LockLost, TenantScoped, UsageError
-from onhand.capabilities._leases import alongside, keep_renewing, tidy
+from onhand.capabilities._leases import alongside, keep_renewing, tidy, trusted_until
 from onhand.toolkit import Duration, check_name, new_id, seconds, tenant_column
 
 __all__ = ["LockInfo", "LockTimeout", "Locks"]
 
-MAX_NAME_BYTES = 1024
-RETRY_SECONDS = 0.5
-RESERVATION_SECONDS = 4 * RETRY_SECONDS
-TRUSTED_SHARE = 0.99  # of a lease: our clock may run slower than the store's
+_MAX_NAME_BYTES = 1024
+_RETRY_SECONDS = 0.5
+_RESERVATION_SECONDS = 4 * _RETRY_SECONDS
 
 
 class LockTimeout(Conflict, TimeoutError):
@@ -116,15 +115,15 @@ class Locks(Capability, TenantScoped, name="locks"):
         self, name: str, holder: str, ttl: float, give_up_at: float
     ) -> tuple[int, float]:
         """The token, and a time from before its lease began."""
-        reserve_from = anyio.current_time() + RETRY_SECONDS
+        reserve_from = anyio.current_time() + _RETRY_SECONDS
         while True:
             await anyio.lowlevel.checkpoint_if_cancelled()
             since = anyio.current_time()
             # Without a reservation, a process that takes the lock again at once would starve us.
-            reserve = RESERVATION_SECONDS if since >= reserve_from else 0
+            reserve = _RESERVATION_SECONDS if since >= reserve_from else 0
             attempt = partial(self.acquire_lease, name, holder, ttl, reserve)
             # Shielded for a while, or the release that follows a cancellation might overtake it.
-            with anyio.move_on_after(RESERVATION_SECONDS, shield=True) as shielded:
+            with anyio.move_on_after(_RESERVATION_SECONDS, shield=True) as shielded:
                 token = await attempt()
             if shielded.cancelled_caught:
                 since, token = anyio.current_time(), await attempt()
@@ -132,14 +131,14 @@ class Locks(Capability, TenantScoped, name="locks"):
                 return token, since
             if (left := give_up_at - anyio.current_time()) <= 0:
                 raise _timed_out(name)
-            await self.wait_for_release(name, holder, min(left, RETRY_SECONDS))
+            await self.wait_for_release(name, holder, min(left, _RETRY_SECONDS))
 
     @asynccontextmanager
     async def _renewed(
         self, name: str, holder: str, ttl: float, since: float
     ) -> AsyncIterator[None]:
         """Cancels the block before the store could give the lock to another, reachable or not."""
-        lease = anyio.CancelScope(deadline=since + ttl * TRUSTED_SHARE)
+        lease = anyio.CancelScope(deadline=trusted_until(since, ttl))
 
         def is_live() -> bool:
             return not lease.cancel_called and anyio.current_time() < lease.deadline
@@ -147,11 +146,11 @@ class Locks(Capability, TenantScoped, name="locks"):
         async def renew() -> bool:
             asked_at = anyio.current_time()
             if renewed := is_live() and await self.renew_lease(name, holder, ttl):
-                lease.deadline = asked_at + ttl * TRUSTED_SHARE
+                lease.deadline = trusted_until(asked_at, ttl)
             return renewed
 
         async def keep() -> None:
-            await keep_renewing(renew, ttl)
+            await keep_renewing(renew, ttl, since)
             lease.cancel()
 
         if not is_live():
@@ -188,7 +187,7 @@ class Locks(Capability, TenantScoped, name="locks"):
 
 
 def _name(name: str) -> str:
-    return check_name(name, "a lock's name", MAX_NAME_BYTES)
+    return check_name(name, "a lock's name", _MAX_NAME_BYTES)
 
 
 def _timed_out(name: str) -> LockTimeout:

@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
+import anyio
+
 from onhand import Capability, Conflict, Context, InvalidInput, NotFound, TenantScoped
 from onhand.capabilities._leases import alongside, keep_renewing, tidy
 from onhand.capabilities._stream_chunks import (
@@ -48,9 +50,10 @@ __all__ = [
     "Streams",
 ]
 
-MAX_METADATA_BYTES = 64 * 1024
-MAX_REASON_BYTES = 4096
-CONTENT_TYPES: Mapping[StreamKind, str] = {
+_MAX_METADATA_BYTES = 64 * 1024
+_MAX_REASON_BYTES = 4096
+_FILTER_STEP = 200  # streams to fetch at once when a filter may discard most
+_CONTENT_TYPES: Mapping[StreamKind, str] = {
     "json": "application/x-ndjson",
     "text": "text/plain; charset=utf-8",
     "bytes": "application/octet-stream",
@@ -74,7 +77,7 @@ class StreamWriter:
         return await self._write_encoded(encode_chunks(chunks, self._info.kind))
 
     async def _write_encoded(self, chunks: Sequence[bytes]) -> int:
-        size = await self._streams.append_records(self.id, await pack(chunks, self._info))
+        size = await self._streams.insert_records(self.id, await pack(chunks, self._info))
         if size is None:
             raise _has_ended(await self._streams._require(self.id))
         return size
@@ -101,71 +104,73 @@ class Streams(Capability, TenantScoped, name="stream"):
         if content_type is not None:
             _check_content_type(content_type)
         kind = kind or _kind_of(content_type)
-        if not isinstance(kind, str) or kind not in CONTENT_TYPES:
+        if not isinstance(kind, str) or kind not in _CONTENT_TYPES:
             raise InvalidInput(f"a stream's kind is 'json', 'text' or 'bytes', not {kind!r}")
         spec = StreamSpec(
             new_id("stream"),
             check_name(namespace, "a namespace"),
             kind,
-            content_type or CONTENT_TYPES[kind],
+            content_type or _CONTENT_TYPES[kind],
             _metadata(metadata),
             bool(compress),
         )
         return await self.insert_stream(spec, None if ttl is None else seconds(ttl, "ttl"))
 
     @asynccontextmanager
-    async def writer(self, id: str, *, lease: Duration = 30) -> AsyncIterator[StreamWriter]:
+    async def writer(self, stream_id: str, *, lease: Duration = 30) -> AsyncIterator[StreamWriter]:
         """Writes a stream to its end: it is closed after the block, or aborted if that fails.
 
         If this process dies, the stream counts as aborted within `lease`.
         """
         length = seconds(lease, "lease")
-        info = await self._require(id)
-        renew = partial(self.renew_writer, id, length)
+        info = await self._require(stream_id)
+        renew = partial(self.renew_writer, stream_id, length)
+        asked_at = anyio.current_time()
         if not await renew():
-            raise _has_ended(await self._require(id))
+            raise _has_ended(await self._require(stream_id))
         try:
-            async with alongside(partial(keep_renewing, renew, length)):
+            async with alongside(partial(keep_renewing, renew, length, asked_at)):
                 yield StreamWriter(self, info)
         except BaseException as error:
             # Readers may be browsers, so they learn the error's type and not its message.
             cause = type(error).__name__ if isinstance(error, Exception) else None
             reason = f"its writer failed with {cause}" if cause else "its writer was cancelled"
-            await tidy(partial(self.end_stream, id, "aborted", reason), f"abort the stream {id}")
+            abort = partial(self.change_state, stream_id, "aborted", reason)
+            await tidy(abort, f"abort the stream {stream_id}")
             raise
-        if not await self.end_stream(id, "closed", None):
-            ended = await self._require(id)
+        if not await self.change_state(stream_id, "closed", None):
+            ended = await self._require(stream_id)
             if ended.reason == StreamInfo.WRITER_DIED:
                 raise _has_ended(ended)
 
-    async def append(self, id: str, chunk: Any) -> int:
+    async def append(self, stream_id: str, chunk: Any) -> int:
         """Appends one chunk, beside any other writers, and gives the offset after it."""
-        return await self.append_many(id, [chunk])
+        return await self.append_many(stream_id, [chunk])
 
-    async def append_many(self, id: str, chunks: Sequence[Any]) -> int:
+    async def append_many(self, stream_id: str, chunks: Sequence[Any]) -> int:
         """Appends all of the chunks side by side, or none, and gives the offset after them."""
-        return await StreamWriter(self, await self._require(id)).write_many(chunks)
+        return await StreamWriter(self, await self._require(stream_id)).write_many(chunks)
 
-    async def close(self, id: str) -> None:
+    async def close(self, stream_id: str) -> None:
         """Marks a stream as complete. Closing it again does nothing."""
-        await self._end(id, "closed", None)
+        await self._end(stream_id, "closed", None)
 
-    async def abort(self, id: str, reason: str = "it was aborted") -> None:
+    async def abort(self, stream_id: str, reason: str = "it was aborted") -> None:
         """Ends a stream as incomplete, and tells its readers why. What it holds stays."""
-        await self._end(id, "aborted", check_name(reason, "a reason", MAX_REASON_BYTES))
+        await self._end(stream_id, "aborted", check_name(reason, "a reason", _MAX_REASON_BYTES))
 
     def read(
-        self, id: str, offset: int = 0, *, follow: bool = True, as_type: Any = None
+        self, stream_id: str, offset: int = 0, *, follow: bool = True, as_type: Any = None
     ) -> StreamReader:
         """The chunks from `offset`, to the stream's end or, without `follow`, to its size now.
 
         After the last chunk of an aborted stream it raises `StreamAborted`.
         """
-        return StreamReader(self, _id(id), offset, follow, as_type)
+        return StreamReader(self, _check_id(stream_id), offset, follow, as_type)
 
-    def download(self, id: str, offset: int = 0, *, follow: bool = True) -> StreamDownload:
+    def download(self, stream_id: str, offset: int = 0, *, follow: bool = True) -> StreamDownload:
         """As `read`, but in pieces of bytes, and from any byte. JSON comes one value a line."""
-        return StreamDownload(self, _id(id), offset, follow)
+        return StreamDownload(self, _check_id(stream_id), offset, follow)
 
     async def record(
         self,
@@ -186,9 +191,9 @@ class Streams(Capability, TenantScoped, name="stream"):
         await Recording(self, info.id, context).start(pattern, work)
         return info
 
-    async def get(self, id: str) -> StreamInfo | None:
+    async def get(self, stream_id: str) -> StreamInfo | None:
         """What is known of a stream, or `None`."""
-        return await self.read_stream(_id(id))
+        return await self.read_stream(_check_id(stream_id))
 
     async def list_streams(
         self,
@@ -202,7 +207,7 @@ class Streams(Capability, TenantScoped, name="stream"):
         if namespace is not None:
             check_name(namespace, "a namespace")
         wanted = _typed(_metadata(metadata)).items()
-        step = check_limit(limit) + 1 if not wanted else max(check_limit(limit) + 1, 200)
+        step = max(check_limit(limit) + 1, _FILTER_STEP if wanted else 0)
         before = None if cursor is None else _position(cursor)
         found: list[StreamInfo] = []
         while len(found) <= limit:
@@ -213,22 +218,22 @@ class Streams(Capability, TenantScoped, name="stream"):
             before = _position(_cursor(batch[-1]))
         return Page.cut(found, limit, _cursor)
 
-    async def delete(self, id: str) -> bool:
+    async def delete(self, stream_id: str) -> bool:
         """Removes a stream, open or not, and says whether it existed."""
-        return await self.drop_stream(_id(id))
+        return await self.drop_stream(_check_id(stream_id))
 
     async def sweep(self) -> int:
         """Frees the space of every tenant's expired streams, and gives their number."""
         return 0
 
-    async def _require(self, id: str) -> StreamInfo:
-        if (info := await self.get(id)) is None:
-            raise NotFound(f"there is no stream {id!r}")
+    async def _require(self, stream_id: str) -> StreamInfo:
+        if (info := await self.get(stream_id)) is None:
+            raise NotFound(f"there is no stream {stream_id!r}")
         return info
 
-    async def _end(self, id: str, state: StreamState, reason: str | None) -> None:
-        if not await self.end_stream(_id(id), state, reason):
-            info = await self._require(id)
+    async def _end(self, stream_id: str, state: StreamState, reason: str | None) -> None:
+        if not await self.change_state(_check_id(stream_id), state, reason):
+            info = await self._require(stream_id)
             if info.state != state:
                 raise _has_ended(info)
 
@@ -237,29 +242,29 @@ class Streams(Capability, TenantScoped, name="stream"):
         """Stores an open, empty stream with no lease."""
 
     @abstractmethod
-    async def read_stream(self, id: str) -> StreamInfo | None:
+    async def read_stream(self, stream_id: str) -> StreamInfo | None:
         """A stream's present state. Every byte that its size counts can be fetched."""
 
     @abstractmethod
-    async def wait_for_stream(self, id: str, size: int) -> StreamInfo | None:
+    async def wait_for_stream(self, stream_id: str, size: int) -> StreamInfo | None:
         """As `read_stream`, once the stream is past `size`, has ended or is gone."""
 
     @abstractmethod
-    async def append_records(self, id: str, records: Sequence[StreamRecord]) -> int | None:
+    async def insert_records(self, stream_id: str, records: Sequence[StreamRecord]) -> int | None:
         """Appends all or none, and gives the new size, or `None` unless the stream is open."""
 
     @abstractmethod
-    async def read_records(
-        self, id: str, after: int, until: int, limit: int
+    async def scan_records(
+        self, stream_id: str, after: int, until: int, limit: int
     ) -> Sequence[tuple[int, StreamRecord]]:
         """The first `limit` records with `after < end <= until`, each after its end."""
 
     @abstractmethod
-    async def renew_writer(self, id: str, lease: float) -> bool:
+    async def renew_writer(self, stream_id: str, lease: float) -> bool:
         """Has an open stream's lease last at least `lease` from now, and says if it is open."""
 
     @abstractmethod
-    async def end_stream(self, id: str, state: StreamState, reason: str | None) -> bool:
+    async def change_state(self, stream_id: str, state: StreamState, reason: str | None) -> bool:
         """Closes or aborts a stream, and says whether it was open."""
 
     @abstractmethod
@@ -269,12 +274,12 @@ class Streams(Capability, TenantScoped, name="stream"):
         """The last `limit` streams before `before`, a microsecond of creation and an id."""
 
     @abstractmethod
-    async def drop_stream(self, id: str) -> bool:
+    async def drop_stream(self, stream_id: str) -> bool:
         """Removes a stream with its records, and says whether there was one."""
 
 
-def _id(id: str) -> str:
-    return check_name(id, "a stream's id")
+def _check_id(stream_id: str) -> str:
+    return check_name(stream_id, "a stream's id")
 
 
 def _has_ended(info: StreamInfo) -> Conflict:
@@ -299,7 +304,7 @@ def _kind_of(content_type: str | None) -> StreamKind:
 def _metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(metadata, Mapping | None):
         raise InvalidInput(f"metadata must be a mapping, not {type(metadata).__name__}")
-    return dict(decode_json(encode_json(dict(metadata or {}), "the metadata", MAX_METADATA_BYTES)))
+    return dict(decode_json(encode_json(dict(metadata or {}), "the metadata", _MAX_METADATA_BYTES)))
 
 
 def _typed(value: Any) -> Any:

@@ -51,18 +51,18 @@ async def create(
 @command(app)
 async def write(
     streams: Streams,
-    id: str,
+    stream_id: str,
     keep_open: Annotated[bool, typer.Option("--keep-open", help="Don't close it.")] = False,
 ) -> None:
     """Append standard input as it arrives, and close the stream. JSON is one value a line."""
     if sys.stdin is None:
         raise InvalidInput("standard input is closed", fix="pipe the content into this command")
-    batches = _input_batches((await _find(streams, id)).kind)
+    batches = _input_batches((await _find(streams, stream_id)).kind)
     if keep_open:
         async for batch in batches:
-            await streams.append_many(id, batch)
+            await streams.append_many(stream_id, batch)
     else:
-        async with streams.writer(id) as writer:
+        async with streams.writer(stream_id) as writer:
             async for batch in batches:
                 await writer.write_many(batch)
 
@@ -70,13 +70,13 @@ async def write(
 @command(app)
 async def read(
     streams: Streams,
-    id: str,
+    stream_id: str,
     offset: Annotated[int, typer.Option(help="The byte to start at.")] = 0,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for its end.")] = False,
 ) -> None:
     """Print a stream's content. It fails after printing an aborted one."""
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-    async for piece in streams.download(id, offset, follow=follow):
+    async for piece in streams.download(stream_id, offset, follow=follow):
         if sys.stdout.isatty():
             sys.stdout.write(plain(decoder.decode(piece)).plain)
         else:
@@ -85,9 +85,9 @@ async def read(
 
 
 @command(app)
-async def show(streams: Streams, id: str) -> None:
+async def show(streams: Streams, stream_id: str) -> None:
     """Print what is known of a stream, as JSON."""
-    print_json(await _find(streams, id))
+    print_json(await _find(streams, stream_id))
 
 
 @command(app, "list")
@@ -112,26 +112,26 @@ async def list_streams(
 
 
 @command(app)
-async def close(streams: Streams, id: str) -> None:
+async def close(streams: Streams, stream_id: str) -> None:
     """Mark a stream as complete."""
-    await streams.close(id)
+    await streams.close(stream_id)
 
 
 @command(app)
 async def abort(
     streams: Streams,
-    id: str,
+    stream_id: str,
     reason: Annotated[str, typer.Option(help="What its readers are told.")] = "it was aborted",
 ) -> None:
     """End a stream as incomplete."""
-    await streams.abort(id, reason)
+    await streams.abort(stream_id, reason)
 
 
 @command(app)
-async def delete(streams: Streams, id: str) -> None:
+async def delete(streams: Streams, stream_id: str) -> None:
     """Remove a stream."""
-    if not await streams.delete(id):
-        raise NotFound(f"there is no stream {id!r}")
+    if not await streams.delete(stream_id):
+        raise NotFound(f"there is no stream {stream_id!r}")
 
 
 @command(app)
@@ -140,9 +140,9 @@ async def sweep(streams: Streams) -> None:
     print_text(f"Swept {await streams.sweep():,} streams")
 
 
-async def _find(streams: Streams, id: str) -> StreamInfo:
-    if (info := await streams.get(id)) is None:
-        raise NotFound(f"there is no stream {id!r}")
+async def _find(streams: Streams, stream_id: str) -> StreamInfo:
+    if (info := await streams.get(stream_id)) is None:
+        raise NotFound(f"there is no stream {stream_id!r}")
     return info
 
 

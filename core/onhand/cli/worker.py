@@ -12,7 +12,7 @@ import typer
 from onhand import InvalidInput, OnhandError, Runtime
 from onhand.cli._commands import command
 from onhand.cli._output import console, plain
-from onhand.toolkit import summarize
+from onhand.toolkit import summarize, ungrouped
 from onhand.worker import Consumer, run_worker
 
 app = typer.Typer()
@@ -38,7 +38,6 @@ async def worker(
         raise InvalidInput("there is nothing to run", fix="name a module with consumers")
     working = run_worker(runtime, consumers, concurrency=concurrency, grace=grace, duties=duties)
     stopping = anyio.Event()
-    failure = None
 
     async def obey(signals: AsyncIterator[int]) -> None:
         await anext(signals)
@@ -47,18 +46,13 @@ async def worker(
         await anext(signals)
         tasks.cancel_scope.cancel()
 
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals, ungrouped():
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(obey, signals)
-            try:
-                async with working:
-                    _say(f"Working on {', '.join(each.queue for each in consumers) or 'no queue'}")
-                    await stopping.wait()
-            except OnhandError as error:
-                failure = error  # the task group would wrap it
+            async with working:
+                _say(f"Working on {', '.join(each.queue for each in consumers) or 'no queue'}")
+                await stopping.wait()
             tasks.cancel_scope.cancel()
-    if failure is not None:
-        raise failure
 
 
 def _consumers(source: str) -> list[Consumer]:

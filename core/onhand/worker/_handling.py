@@ -9,8 +9,9 @@ from functools import partial
 import anyio
 
 from onhand import InvalidInput, OnhandError, Runtime
-from onhand.capabilities import LeaseLapsed, QueueMessage
-from onhand.toolkit import Duration, summarize
+from onhand.capabilities import QueueMessage
+from onhand.capabilities._leases import alongside, keep_renewing, trusted_until
+from onhand.toolkit import Duration, seconds, summarize
 from onhand.worker._consumer import Consumer
 
 MAX_REASON = 1000
@@ -20,9 +21,20 @@ logger = logging.getLogger("onhand.worker")
 
 @dataclass(frozen=True)
 class _Watched(QueueMessage):
-    """The message that a handler gets. It shows whether the handler has answered by itself."""
+    """The message that a handler gets. It shows whether the handler has answered by itself.
 
+    `held` ends by our own clock, so a store that stops answering can't keep a handler running.
+    """
+
+    held: anyio.CancelScope = field(kw_only=True, repr=False, compare=False)
     answers: list[object] = field(default_factory=list[object], repr=False, compare=False)
+
+    async def extend(self, visibility: Duration | None = None) -> None:
+        asked_at = anyio.current_time()
+        await super().extend(visibility)
+        if not self.answers:
+            length = seconds(visibility or self.visibility, "visibility")
+            self.held.deadline = trusted_until(asked_at, length)
 
     async def ack(self) -> None:
         await self._answer(super().ack())
@@ -43,27 +55,25 @@ class _Watched(QueueMessage):
         except BaseException:
             self.answers.remove(answer)
             raise
+        self.held.deadline = math.inf  # the handler ended the lease itself, and may go on
 
 
-async def handle(runtime: Runtime, consumer: Consumer, leased: QueueMessage, deps: object) -> None:
+async def handle(
+    runtime: Runtime, consumer: Consumer, leased: QueueMessage, asked_at: float, deps: object
+) -> None:
     """Runs the handler while it keeps the lease. If this is cancelled, the message goes back."""
-    message = _Watched(**{each.name: getattr(leased, each.name) for each in fields(QueueMessage)})
-    answer: Callable[[], Awaitable[None]] | None = leased.release
+    held = anyio.CancelScope(deadline=trusted_until(asked_at, leased.visibility))
+    values = {each.name: getattr(leased, each.name) for each in fields(QueueMessage)}
+    message = _Watched(**values, held=held)
+    answer: Callable[[], Awaitable[None]] = leased.release
     try:
-        async with anyio.create_task_group() as tasks:
-
-            async def keep_lease() -> None:
-                nonlocal answer
-                await _renew_until_lost(message)
-                logger.warning("%s lost its lease on %s, and was cancelled", consumer, message.id)
-                answer = None
-                tasks.cancel_scope.cancel()
-
-            tasks.start_soon(keep_lease)
-            answer = await _attempt(runtime, consumer, message, deps)
-            tasks.cancel_scope.cancel()
+        async with alongside(partial(_keep_lease, message, asked_at)):
+            with held:
+                answer = await _attempt(runtime, consumer, message, deps)
+        if held.cancelled_caught:
+            logger.warning("%s lost its lease on %s, and was cancelled", consumer, message.id)
     finally:
-        if answer is not None and not message.answers:
+        if not message.answers:
             await send_answer(runtime, message, answer)
 
 
@@ -107,18 +117,11 @@ async def _attempt(
     return partial(message.nack, reason=reason)
 
 
-async def _renew_until_lost(message: _Watched) -> None:
-    lapses_at = anyio.current_time() + message.visibility
-    while (now := anyio.current_time()) < lapses_at:
-        await anyio.sleep(min(message.visibility / 3, lapses_at - now))
-        began = anyio.current_time()
-        try:
-            with anyio.move_on_after(message.visibility):
-                await message.extend()
-                lapses_at = began + message.visibility
-        except LeaseLapsed:
-            break
-        except OnhandError as error:
-            logger.warning("Can't extend the lease on %s: %s", message.id, error)
-    if message.answers:
-        await anyio.sleep_forever()  # the handler ended the lease itself, and may go on
+async def _keep_lease(message: _Watched, asked_at: float) -> None:
+    async def renew() -> bool:
+        await message.extend()  # its LeaseLapsed ends the renewing
+        return not message.held.cancel_called
+
+    await keep_renewing(renew, message.visibility, asked_at)
+    if not message.answers:
+        message.held.cancel()

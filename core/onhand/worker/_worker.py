@@ -101,22 +101,24 @@ class _Intake:
     async def _take(self, consumer: Consumer, queue: Queue, work: TaskGroup) -> None:
         own_places = (consumer.concurrency or self._concurrency) - self._busy[consumer]
         places = min(own_places, self._concurrency - self._busy.total(), MAX_BATCH)
+        asked_at = anyio.current_time()
         messages = await queue.receive_many(
             consumer.queue, places, 0, consumer.visibility, subscriber=consumer.subscriber
         )
         suspects = [message for message in messages if _is_suspect(message)]
         chosen = [] if self.closed else suspects[:1] or messages
-        for message in messages if chosen is not messages else ():
-            if message not in chosen:
+        leases = {message.lease for message in chosen}
+        for message in messages:
+            if message.lease not in leases:
                 await send_answer(self._runtime, message, message.release)
         for message in chosen:
             self._busy[consumer] += 1
             self._suspect_running = _is_suspect(message)
-            work.start_soon(self._handle, consumer, message)
+            work.start_soon(self._handle, consumer, message, asked_at)
 
-    async def _handle(self, consumer: Consumer, message: QueueMessage) -> None:
+    async def _handle(self, consumer: Consumer, message: QueueMessage, asked_at: float) -> None:
         try:
-            await handle(self._runtime, consumer, message, self._deps)
+            await handle(self._runtime, consumer, message, asked_at, self._deps)
         except Exception:
             logger.exception("Can't handle %s for %s", message.id, consumer)
         finally:

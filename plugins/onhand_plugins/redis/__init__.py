@@ -29,6 +29,7 @@ def address(settings: RedisSettings) -> str:
 async def kv_on_redis(
     settings: RedisSettings, core: CoreSettings, archive: Archive | None = None
 ) -> AsyncIterator[KeyValue]:
+    """Keys and values on Redis."""
     from onhand_plugins.redis.kv import RedisKeyValue
     from onhand_plugins.redis.server import connect
     from onhand_plugins.redis.tables import KvTables
@@ -44,6 +45,7 @@ async def kv_on_redis(
 async def locks_on_redis(
     settings: RedisSettings, core: CoreSettings, archive: Archive | None = None
 ) -> AsyncIterator[Locks]:
+    """Leases on Redis."""
     from onhand_plugins.redis.locks import RedisLocks
     from onhand_plugins.redis.server import connect
     from onhand_plugins.redis.tables import LockTables
@@ -58,6 +60,7 @@ async def locks_on_redis(
 async def streams_on_redis(
     settings: RedisSettings, core: CoreSettings, archive: Archive | None = None
 ) -> AsyncIterator[Streams]:
+    """Append-only streams on Redis."""
     from onhand_plugins.redis.server import connect
     from onhand_plugins.redis.streams import RedisStreams
     from onhand_plugins.redis.tables import StreamTables

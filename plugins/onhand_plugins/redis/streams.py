@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 from onhand.capabilities import StreamInfo, StreamRecord, Streams, StreamSpec, StreamState
 from onhand.toolkit import decode_json, encode_json, from_timestamp, prefix_end, tenant_column
-from onhand_plugins.redis.server import Argument, OnRedis, Server, optional, optional_float
+from onhand_plugins.redis.server import Argument, OnRedis, Server, optional
 
 
 class StreamRow(NamedTuple):
@@ -27,14 +27,15 @@ class StreamRow(NamedTuple):
 
     @classmethod
     def parse(cls, fields: Sequence[bytes]) -> Self:
-        id, tenant, namespace, kind, content_type = (field.decode() for field in fields[:5])
-        compressed, state, reason, size, created, expires, lease, metadata = fields[5:]
-        # The script gives no reason when it finds that a lease has run out.
-        why = (reason.decode() or StreamInfo.WRITER_DIED) if state == b"aborted" else None
-        return cls(
-            *(id, tenant, namespace, kind, content_type, int(compressed), state.decode(), why),
-            *(int(size), int(created), optional_float(expires), optional_float(lease)),
-            metadata.decode(),
+        row = cls._make(field.decode() for field in fields)
+        return row._replace(
+            compressed=int(row.compressed),
+            # The script gives no reason when it finds that a lease has run out.
+            reason=(row.reason or StreamInfo.WRITER_DIED) if row.state == "aborted" else None,
+            size=int(row.size),
+            created_micros=int(row.created_micros),
+            expires_at=float(row.expires_at) if row.expires_at else None,
+            lease_until=float(row.lease_until) if row.lease_until else None,
         )
 
     def info(self) -> StreamInfo:
@@ -60,41 +61,42 @@ class RedisStreams(Streams, OnRedis):
         options = (int(spec.compressed), encode_json(spec.metadata), optional(ttl))
         return StreamRow.parse(await self._run("create", *names, *options)).info()
 
-    async def read_stream(self, id: str) -> StreamInfo | None:
-        fields = await self._run("fetch", id)
+    async def read_stream(self, stream_id: str) -> StreamInfo | None:
+        fields = await self._run("fetch", stream_id)
         return None if fields is None else StreamRow.parse(fields).info()
 
-    async def wait_for_stream(self, id: str, size: int) -> StreamInfo | None:
+    async def wait_for_stream(self, stream_id: str, size: int) -> StreamInfo | None:
         info = None
 
         async def has_changed() -> bool:
             nonlocal info
-            info = await self.read_stream(id)
+            info = await self.read_stream(stream_id)
             return info is None or info.state != "open" or info.size > size
 
-        await self._server.notifications.wait_until(id, has_changed)
+        await self._server.notifications.wait_until(stream_id, has_changed)
         return info
 
-    async def append_records(self, id: str, records: Sequence[StreamRecord]) -> int | None:
+    async def insert_records(self, stream_id: str, records: Sequence[StreamRecord]) -> int | None:
         fields: list[Argument] = []
         for record in records:
             fields += record.size, record.data
-        size: int | None = await self._run("append", id, *fields)
+        size: int | None = await self._run("append", stream_id, *fields)
         return size
 
-    async def read_records(
-        self, id: str, after: int, until: int, limit: int
+    async def scan_records(
+        self, stream_id: str, after: int, until: int, limit: int
     ) -> Sequence[tuple[int, StreamRecord]]:
+        entries = await self._run("read", stream_id, after + 1, until, limit)
         return [
             (int(entry_id.removesuffix(b"-0")), StreamRecord(int(size), data))
-            for entry_id, (_, size, _, data) in await self._run("read", id, after + 1, until, limit)
+            for entry_id, (_, size, _, data) in entries
         ]
 
-    async def renew_writer(self, id: str, lease: float) -> bool:
-        return bool(await self._run("renew", id, lease))
+    async def renew_writer(self, stream_id: str, lease: float) -> bool:
+        return bool(await self._run("renew", stream_id, lease))
 
-    async def end_stream(self, id: str, state: StreamState, reason: str | None) -> bool:
-        return bool(await self._run("finish", id, state, optional(reason)))
+    async def change_state(self, stream_id: str, state: StreamState, reason: str | None) -> bool:
+        return bool(await self._run("finish", stream_id, state, optional(reason)))
 
     async def scan_streams(
         self, namespace: str | None, before: tuple[int, str] | None, limit: int
@@ -104,8 +106,8 @@ class RedisStreams(Streams, OnRedis):
         rows = await self._server.collect("list", f"({start}", f"[{space}", limit)
         return [StreamRow.parse(row[1:]).info() for row in rows]
 
-    async def drop_stream(self, id: str) -> bool:
-        return bool(await self._run("delete", id))
+    async def drop_stream(self, stream_id: str) -> bool:
+        return bool(await self._run("delete", stream_id))
 
     async def sweep(self) -> int:
         return await self._server.sweep()

@@ -1,6 +1,7 @@
 """The data on Redis as the rows of the database's tables, so that exports move between the two."""
 
 from collections.abc import AsyncIterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from onhand.capabilities import ExternalTables
@@ -11,6 +12,9 @@ from onhand_plugins.redis.streams import RedisStreams, StreamRow
 Row = tuple[Any, ...]
 
 FETCH_BYTES = 4 * 1024 * 1024
+
+# The streams that this task's export has listed, whose chunks must stop at the sizes that it gave.
+_listed: ContextVar[Sequence[tuple[str, str, int]]] = ContextVar("onhand_listed", default=())
 
 
 class _Tables(ExternalTables):
@@ -82,30 +86,28 @@ class StreamTables(_Tables):
         "onhand_stream_chunks": ("stream_id", "end_offset", "size", "data"),
     }
 
-    def __init__(self, server: Server) -> None:
-        super().__init__(server)
-        # The streams of the last export, whose chunks must stop at the sizes that it gave.
-        self._exported: list[tuple[str, str, int]] = []
+    def export_rows(self, table: str) -> AsyncIterator[Row]:
+        return self._export_streams() if table == "onhand_streams" else self._export_chunks()
 
-    async def export_rows(self, table: str) -> AsyncIterator[Row]:
-        if table == "onhand_streams":
-            self._exported = []
-            async for entry, *fields in self._server.walk("list", "+", "-"):
-                if not entry.split(b"\0")[
-                    1
-                ]:  # of a stream's two entries, the one with no namespace
-                    row = StreamRow.parse(fields)
-                    self._exported.append((row.tenant, row.id, row.size))
-                    yield row
-            return
-        for tenant, id, size in self._exported:
-            fetch, offset = RedisStreams(self._server, tenant or None).read_records, 0
+    async def _export_streams(self) -> AsyncIterator[Row]:
+        listed: list[tuple[str, str, int]] = []
+        _listed.set(listed)
+        async for entry, *fields in self._server.walk("list", "+", "-"):
+            _, namespace, *_ = entry.split(b"\0")
+            if not namespace:  # each stream has a second entry, under its namespace
+                row = StreamRow.parse(fields)
+                listed.append((row.tenant, row.id, row.size))
+                yield row
+
+    async def _export_chunks(self) -> AsyncIterator[Row]:
+        for tenant, stream_id, size in _listed.get():
+            fetch, offset = RedisStreams(self._server, tenant or None).scan_records, 0
             while offset < size and (
-                records := await fetch(id, offset, min(offset + FETCH_BYTES, size), PAGE)
-                or await fetch(id, offset, size, 1)
+                records := await fetch(stream_id, offset, min(offset + FETCH_BYTES, size), PAGE)
+                or await fetch(stream_id, offset, size, 1)
             ):
                 for offset, record in records:
-                    yield id, offset, *record
+                    yield stream_id, offset, *record
 
     async def import_rows(self, table: str, rows: Sequence[Row]) -> None:
         if table == "onhand_streams":

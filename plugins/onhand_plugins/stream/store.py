@@ -74,44 +74,45 @@ class DatabaseStreams(Streams):
         [row] = await self._database.write(lambda db: db.all(INSERT, *values), quick=True)
         return _info(row)
 
-    async def read_stream(self, id: str) -> StreamInfo | None:
+    async def read_stream(self, stream_id: str) -> StreamInfo | None:
         sql = f"SELECT {INFO} FROM onhand_streams WHERE {MINE}"
         while row := await self._database.read(
-            lambda db: db.one(sql, id, self._tenant), quick=True
+            lambda db: db.one(sql, stream_id, self._tenant), quick=True
         ):
             if not row[-1]:
                 return _info(row)
-            await self._abort_orphans([id])
+            await self._abort_orphans([stream_id])
         return None
 
-    async def wait_for_stream(self, id: str, size: int) -> StreamInfo | None:
-        async with self._database.watch(_channel(id)) as watcher:
+    async def wait_for_stream(self, stream_id: str, size: int) -> StreamInfo | None:
+        async with self._database.watch(_channel(stream_id)) as watcher:
             while (
-                (info := await self.read_stream(id)) and info.state == "open" and info.size <= size
+                (info := await self.read_stream(stream_id))
+                and info.state == "open"
+                and info.size <= size
             ):
                 await watcher.wait()
         return info
 
-    async def append_records(self, id: str, records: Sequence[StreamRecord]) -> int | None:
+    async def insert_records(self, stream_id: str, records: Sequence[StreamRecord]) -> int | None:
         added = sum(record.size for record in records)
         grow = f"UPDATE onhand_streams SET size = size + ? WHERE {WRITABLE} RETURNING size"
 
         def append(db: Connection) -> int | None:
             # The stream's row stays locked until the commit, so chunks appear in their order.
-            size: int | None = db.value(grow, added, id, self._tenant)
+            size: int | None = db.value(grow, added, stream_id, self._tenant)
             if size is not None and records:
-                ends = accumulate(record.size for record in records)
-                db.execute_many(
-                    "INSERT INTO onhand_stream_chunks VALUES (?, ?, ?, ?)",
-                    [(id, size - added + end, *r) for end, r in zip(ends, records, strict=True)],
-                )
-                db.notify(_channel(id))
+                start = size - added
+                ends = [start + end for end in accumulate(record.size for record in records)]
+                rows = [(stream_id, end, *each) for end, each in zip(ends, records, strict=True)]
+                db.execute_many("INSERT INTO onhand_stream_chunks VALUES (?, ?, ?, ?)", rows)
+                db.notify(_channel(stream_id))
             return size
 
         return await self._database.write(append)
 
-    async def read_records(
-        self, id: str, after: int, until: int, limit: int
+    async def scan_records(
+        self, stream_id: str, after: int, until: int, limit: int
     ) -> Sequence[tuple[int, StreamRecord]]:
         sql = (
             "SELECT end_offset, size, data FROM onhand_stream_chunks"
@@ -119,23 +120,23 @@ class DatabaseStreams(Streams):
             f" AND EXISTS (SELECT 1 FROM onhand_streams WHERE {MINE}) ORDER BY end_offset LIMIT ?"
         )
         rows = await self._database.read(
-            lambda db: db.all(sql, id, after, until, id, self._tenant, limit)
+            lambda db: db.all(sql, stream_id, after, until, stream_id, self._tenant, limit)
         )
         return [(end, StreamRecord(size, data)) for end, size, data in rows]
 
-    async def renew_writer(self, id: str, lease: float) -> bool:
+    async def renew_writer(self, stream_id: str, lease: float) -> bool:
         sql = (
             "UPDATE onhand_streams SET lease_until ="
             " CASE WHEN lease_until > {now} + ? THEN lease_until ELSE {now} + ? END"
             f" WHERE {WRITABLE}"
         )
         return await self._database.write(
-            lambda db: bool(db.execute(sql, lease, lease, id, self._tenant)), quick=True
+            lambda db: bool(db.execute(sql, lease, lease, stream_id, self._tenant)), quick=True
         )
 
-    async def end_stream(self, id: str, state: StreamState, reason: str | None) -> bool:
+    async def change_state(self, stream_id: str, state: StreamState, reason: str | None) -> bool:
         sql = f"UPDATE onhand_streams SET state = ?, reason = ? WHERE {WRITABLE}"
-        return await self._change(id, sql, state, reason, id, self._tenant)
+        return await self._change(stream_id, sql, state, reason, stream_id, self._tenant)
 
     async def scan_streams(
         self, namespace: str | None, before: tuple[int, str] | None, limit: int
@@ -156,62 +157,64 @@ class DatabaseStreams(Streams):
                 return [_info(row) for row in rows]
             await self._abort_orphans(orphans)
 
-    async def drop_stream(self, id: str) -> bool:
+    async def drop_stream(self, stream_id: str) -> bool:
         # Hidden at once and removed in parts. After a crash between them, a sweep finishes it.
         hide = f"UPDATE onhand_streams SET expires_at = 0 WHERE {MINE}"
-        if existed := await self._change(id, hide, id, self._tenant):
-            await self._purge(id)
+        if existed := await self._change(stream_id, hide, stream_id, self._tenant):
+            await self._purge(stream_id)
         return existed
 
     async def sweep(self) -> int:
         sql = "SELECT id FROM onhand_streams WHERE expires_at <= {now} LIMIT 500"
         total = 0
         while expired := await self._database.read(lambda db: db.all(sql)):
-            for (id,) in expired:
-                await self._purge(id)
+            for (stream_id,) in expired:
+                await self._purge(stream_id)
             total += len(expired)
         return total
 
-    async def _change(self, id: str, sql: str, *parameters: object) -> bool:
+    async def _change(self, stream_id: str, sql: str, *parameters: object) -> bool:
         def change(db: Connection) -> bool:
             if changed := bool(db.execute(sql, *parameters)):
-                db.notify(_channel(id))
+                db.notify(_channel(stream_id))
             return changed
 
         return await self._database.write(change)
 
-    async def _abort_orphans(self, ids: Sequence[str]) -> None:
+    async def _abort_orphans(self, stream_ids: Sequence[str]) -> None:
         """Stores the verdict before anyone hears it, so that a late renewal can't undo it."""
         sql = f"UPDATE onhand_streams SET state = 'aborted', reason = ? WHERE id = ? AND {ORPHANED}"
-        rows = [(StreamInfo.WRITER_DIED, id) for id in sorted(ids)]
+        rows = [(StreamInfo.WRITER_DIED, stream_id) for stream_id in sorted(stream_ids)]
         await self._database.write(lambda db: db.execute_many(sql, rows))
 
-    async def _purge(self, id: str) -> None:
+    async def _purge(self, stream_id: str) -> None:
         """Removes a hidden stream in short writes, so that a large one holds up nobody."""
         chunks = "FROM onhand_stream_chunks WHERE stream_id = ?"
 
         def remove_some(db: Connection) -> bool:
             # Waits for an append that began while the stream was live.
-            db.one("SELECT 1 FROM onhand_streams WHERE id = ? {for_update}", id)
-            ends = db.all(f"SELECT end_offset {chunks} ORDER BY 1 LIMIT {PURGE_CHUNKS}", id)
+            db.one("SELECT 1 FROM onhand_streams WHERE id = ? {for_update}", stream_id)
+            ends = db.all(f"SELECT end_offset {chunks} ORDER BY 1 LIMIT {PURGE_CHUNKS}", stream_id)
             if ends:
                 last = min(ends[-1][0], ends[0][0] + PURGE_BYTES)
-                db.execute(f"DELETE {chunks} AND end_offset <= ?", id, last)
+                db.execute(f"DELETE {chunks} AND end_offset <= ?", stream_id, last)
             else:
-                db.execute("DELETE FROM onhand_streams WHERE id = ?", id)
+                db.execute("DELETE FROM onhand_streams WHERE id = ?", stream_id)
             return bool(ends)
 
         while await self._database.write(remove_some):
             pass
 
 
-def _channel(id: str) -> str:
-    return f"stream/{id}"
+def _channel(stream_id: str) -> str:
+    return f"stream/{stream_id}"
 
 
 def _info(row: Sequence[Any]) -> StreamInfo:
-    id, namespace, kind, content_type, metadata, compressed, state, reason, size, *times, _ = row
+    stream_id, namespace, kind, content_type, metadata, compressed = row[:6]
+    state, reason, size, created_micros, expires_at, _ = row[6:]
     return StreamInfo(
-        *(id, namespace, kind, content_type, decode_json(metadata), bool(compressed)),
-        *(state, reason, size, from_timestamp(float(times[0] / 1e6)), from_timestamp(times[1])),
+        *(stream_id, namespace, kind, content_type, decode_json(metadata), bool(compressed)),
+        *(state, reason, size, from_timestamp(float(created_micros / 1e6))),
+        from_timestamp(expires_at),
     )

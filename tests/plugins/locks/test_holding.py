@@ -58,6 +58,29 @@ async def test_failed_release_does_not_fail_work_that_was_protected(locks, caplo
     assert "Could not release the lock 'job'" in caplog.text
 
 
+async def test_error_of_a_block_keeps_the_one_that_led_to_it(locks):
+    async def fail():
+        async with locks.hold("job"):
+            try:
+                raise KeyError
+            finally:
+                raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError) as caught:
+        await fail()
+    assert isinstance(caught.value.__context__, KeyError)
+    assert not caught.value.__suppress_context__
+
+
+@pytest.mark.parametrize("count", [1, 2])
+async def test_blocks_own_exception_group_comes_out_as_it_is(locks, count):
+    group = ExceptionGroup("the block's", [KeyError(n) for n in range(count)])
+    with pytest.raises(ExceptionGroup) as caught:
+        async with locks.hold("job"):
+            raise group
+    assert caught.value is group
+
+
 @pytest.mark.parametrize("wait", [0, 0.01])
 async def test_wait_limit_holds_behind_a_task_of_the_same_runtime(locks, wait):
     async def contend():

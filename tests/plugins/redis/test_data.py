@@ -64,6 +64,24 @@ async def test_export_moves_from_sqlite_to_redis_and_back_unchanged(redis_settin
     assert first == on_redis == last
 
 
+async def test_exports_at_the_same_time_are_each_whole(redis_settings):
+    exports = []
+
+    async def export_one():
+        exports.append(rows_of(await export(runtime), ["stream"]))
+
+    async with ContextBuilder(redis_settings).build() as runtime:
+        streams = await runtime.require(Streams)
+        for n in range(20):
+            await streams.append((await streams.create("ns")).id, n)
+        await export_one()
+        async with anyio.create_task_group() as tasks:
+            for _ in range(4):
+                tasks.start_soon(export_one)
+    assert len(exports[0]) == 40
+    assert exports == [exports[0]] * 5
+
+
 async def test_tokens_go_on_increasing_across_export_and_import(redis_settings, tmp_path):
     async with ContextBuilder({"data_dir": tmp_path / "first"}).build() as runtime:
         async with (await runtime.require(Locks)).hold("job"):

@@ -1,14 +1,19 @@
 import sys
+import tempfile
 import traceback
+from contextlib import contextmanager
 from pathlib import Path
 
+import anyio
 import pytest
+import trustme
 
 from onhand import ContextBuilder, Misconfigured, ServiceError
 from onhand.capabilities import KeyValue, Locks, Streams
 from tests.support.cli import onhand
 from tests.support.postgres import free_port
-from tests.support.redis import PASSWORD
+from tests.support.redis import PASSWORD, running_redis
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -94,6 +99,52 @@ async def test_urls_work_as_people_write_them(redis_settings, redis_server):
             kv = await runtime.require(KeyValue)
             assert await kv.update("ns", "k", lambda n: n + 1, 0) == count
             assert PASSWORD not in str(runtime.report())
+
+
+async def stores_and_notifies(settings, server):
+    """Both kinds of connection work: the commands', and the one that listens."""
+    async with ContextBuilder(settings).build() as runtime:
+        assert await (await runtime.require(KeyValue)).increment("ns", "k") == 1
+        streams = await runtime.require(Streams)
+        stream_id = (await streams.create("ns")).id
+
+        async def write_once_followed():
+            await until(lambda: server.command("PUBSUB", "CHANNELS"))
+            await streams.append(stream_id, "news")
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(write_once_followed)
+            with anyio.fail_after(120):
+                assert (await anext(streams.read(stream_id))).data == "news"
+
+
+async def test_server_is_reached_through_a_unix_socket(on):
+    # Not tmp_path, which can be too long for a socket's address.
+    with tempfile.TemporaryDirectory() as folder, running_redis(unixsocket=f"{folder}/s") as server:
+        settings = on(f"unix://:{PASSWORD}@{folder}/s?db=1", timeout=60, poll_interval=600)
+        await stores_and_notifies(settings, server)
+
+
+@contextmanager
+def serving_tls(folder, certified, *, trusted=True):
+    """A server with a certificate for the name `certified`, and the URL of its TLS port."""
+    authority, port, own = trustme.CA(), free_port(), folder / "own.pem"
+    authority.issue_cert(certified).private_key_and_cert_chain_pem.write_to_path(own)
+    (authority if trusted else trustme.CA()).cert_pem.write_to_path(folder / "ca.pem")
+    tls = {"tls-port": port, "tls-cert-file": own, "tls-key-file": own, "tls-auth-clients": "no"}
+    with running_redis(**tls) as server:
+        yield server, f"rediss://:{PASSWORD}@127.0.0.1:{port}?ssl_ca_certs={folder}/ca.pem"
+
+
+async def test_server_is_reached_through_tls(on, tmp_path):
+    with serving_tls(tmp_path, "127.0.0.1") as (server, url):
+        await stores_and_notifies(on(url, timeout=60, poll_interval=600), server)
+
+
+@pytest.mark.parametrize(("certified", "trusted"), [("127.0.0.1", False), ("a.example", True)])
+async def test_server_without_a_valid_certificate_is_refused(on, tmp_path, certified, trusted):
+    with serving_tls(tmp_path, certified, trusted=trusted) as (_, url):
+        assert "CERTIFICATE_VERIFY_FAILED" in await refusal(on(url, timeout=60), ServiceError)
 
 
 async def test_user_confined_to_the_projects_keys_can_do_everything(redis_settings, redis_server):
