@@ -55,7 +55,8 @@ class Tree(ABC):
         """Whether `walk` gives this file, given that it exists."""
         folder = self.start
         for name in file.removeprefix(self.start).split("/")[:-1]:
-            if self._is_ignored(folder, folder := f"{folder}{name}/"):
+            above, folder = folder, f"{folder}{name}/"
+            if self._is_ignored(above, folder):
                 return False
         return not self._is_ignored(folder, file)
 

@@ -13,6 +13,7 @@ from onhand_plugins.sandbox.probe import ISOLATION, SYSTEM_FOLDERS, find_program
 from onhand_plugins.sandbox.process import Process, as_file
 from onhand_plugins.sandbox.protection import protect
 from onhand_plugins.sandbox.settings import SandboxSettings
+from onhand_plugins.sandbox.sweeper import Sweeper
 
 TMP = Path("/tmp")
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -30,10 +31,12 @@ class Bubblewrap(Launcher):
         settings: SandboxSettings,
         etc: Sequence[str],
         data_dir: Path,
+        sweeper: Sweeper,
         top: Path | None = None,
     ) -> None:
         super().__init__(folder, settings)
         self.top = top or folder
+        self._sweeper = sweeper
         self.programs = find_programs()
         mounts = self._mounts(scratch / "tmp", data_dir)
         self._arguments = [*ISOLATION, *system_mounts(), *etc, *mounts]
@@ -57,7 +60,7 @@ class Bubblewrap(Launcher):
                     paths = [*await read_only(), *self._read_only_in_folder]
                     allow_init = self.settings.allow_git_init
                     for mount in await protect(
-                        self.folder, paths, allow_init, while_starting, while_running
+                        self.folder, paths, allow_init, self._sweeper, while_starting, while_running
                     ):
                         flag = "--bind-fd" if mount.writable else "--ro-bind-fd"
                         arguments += [flag, str(mount.fd), "/".join((str(self.top), *mount.path))]

@@ -24,6 +24,7 @@ UNATTENDED = {
     "LANG": "C.UTF-8",
     "PAGER": "cat",
     "PYTHONUNBUFFERED": "1",
+    "SHELL": SHELL,  # or bash would look it up, at a cost to every command
     "TERM": "dumb",
 }
 

@@ -14,6 +14,7 @@ import anyio
 
 from onhand import ServiceError
 from onhand.capabilities import SandboxCommand
+from onhand.toolkit import ungrouped
 from onhand_plugins.sandbox.output import Capture, Reader
 
 
@@ -85,7 +86,7 @@ class Process(ABC):
         with anyio.move_on_after(timeout), ungrouped():
             async with anyio.create_task_group() as tasks:
                 for reader in readers:
-                    tasks.start_soon(reader.follow)
+                    tasks.start_soon(_follow, reader, tasks.cancel_scope)
                 await self.wait()
                 in_time = True
                 await self.end()
@@ -107,6 +108,16 @@ class Process(ABC):
     def _signal_group(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):  # macOS refuses for a zombie's group
             os.killpg(self._popen.pid, number)
+
+
+async def _follow(reader: Reader, both: anyio.CancelScope) -> None:
+    """Only the first error of the two listeners is raised, so that it is never in a group."""
+    try:
+        await reader.follow()
+    except Exception:
+        if not both.cancel_called:
+            both.cancel()
+            raise
 
 
 async def until_ended(pid: int) -> bool:
@@ -137,15 +148,6 @@ def as_file(data: bytes) -> Iterator[IO[bytes]]:
         file.write(data)
         file.seek(0)
         yield file
-
-
-@contextmanager
-def ungrouped() -> Iterator[None]:
-    """Raises a task's error as itself, so that callers can catch it by its type."""
-    try:
-        yield
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from group.exceptions[0].__cause__
 
 
 async def run_helper(argv: Sequence[str | Path], purpose: str) -> None:

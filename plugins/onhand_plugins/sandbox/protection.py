@@ -8,6 +8,7 @@ import errno
 import fcntl
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
@@ -18,14 +19,18 @@ import anyio
 from onhand import ServiceError
 from onhand_plugins.sandbox.beneath import FOLDER, Parts, open_beneath
 from onhand_plugins.sandbox.stand_ins import (
-    REMOVED_AFTERWARDS,
-    STAND_INS,
+    CONTENTS,
+    MARKED,
+    is_marked,
     is_stand_in,
     remove_if_last,
 )
+from onhand_plugins.sandbox.sweeper import Sweeper
 
 GIT: Parts = (".git",)
-CONTROLS = ("hooks", "config", "commondir")
+CONTROLS = ("hooks", "config", "config.worktree", "commondir")
+# In a git folder these are made as `git init` would have made them, and stay.
+KEPT = {"hooks": None, "config": b""}
 
 
 class Mount(NamedTuple):
@@ -40,18 +45,30 @@ async def protect(
     top: Path,
     paths: Iterable[Path],
     allow_git_init: bool,
+    sweeper: Sweeper,
     while_starting: ExitStack,
     while_running: AsyncExitStack,
 ) -> list[Mount]:
     """The mounts for `paths` in `top`, outermost first. The stacks undo what this does."""
     relative = {path.parts[len(top.parts) :] for path in paths}
     read_only = _outermost(_with_git(top, relative, allow_git_init))
+    git_folders = {path[:-1] for path in read_only if path[-1:] == ("commondir",)}
+    wanted: defaultdict[Parts, list[str]] = defaultdict(list)
+    for path in read_only - {()}:
+        mode = _mode(top, path)
+        if not mode or is_marked(mode) or path[-1] in CONTENTS:
+            sweeper.note(top, path)
+            wanted[path[:-1]].append(path[-1])
     mounts = []
     try:
-        for path in read_only - {()}:
-            may_be_missing = path[-1] in REMOVED_AFTERWARDS or not _mode(top, path)
-            if may_be_missing and not await _provide(top, path, while_running):
-                read_only = _outermost(read_only | {path[:-1]})
+        for folder, names in wanted.items():
+            path = (*folder, names[0])
+            parent = open_beneath(top, (*folder, "."), FOLDER, make_folders=True)
+            while_running.callback(os.close, parent)
+            await _share(parent)
+            while_running.callback(remove_if_last, parent, names)
+            if not all(_make(parent, name, in_git=folder in git_folders) for name in names):
+                read_only = _outermost(read_only | {folder})
         above = {path[:length] for path in read_only for length in range(1, len(path))}
         for path in sorted(read_only | above):
             fd = open_beneath(top, path, os.O_PATH)
@@ -66,7 +83,9 @@ async def protect(
 
 def _with_git(top: Path, paths: set[Parts], allow_init: bool) -> set[Parts]:
     """`paths`, and the other ways of giving git new hooks or a new config."""
-    repositories = {path[:-1] for path in paths if path[-2:-1] == GIT}
+    repositories = {
+        path[:-1] for path in paths if path[-2:-1] == GIT or path[-1:] == ("commondir",)
+    }
     mode = _mode(top, GIT)
     if not mode or _git_is_stand_in(top):
         repositories.discard(GIT)
@@ -92,22 +111,17 @@ def _mode(top: Path, path: Parts) -> int:
         return 0
 
 
-async def _provide(top: Path, path: Parts, while_running: AsyncExitStack) -> bool:
-    """Sees to it that `path` exists while the command runs. `False` if its folder is read-only."""
-    name = path[-1]
-    parent = open_beneath(top, (*path[:-1], "."), FOLDER, make_folders=True)
-    while_running.callback(os.close, parent)
-    if name in REMOVED_AFTERWARDS:
-        await _share(parent)
-        while_running.callback(remove_if_last, parent, name)
-    content = STAND_INS.get(name, b"")
+def _make(parent: int, name: str, *, in_git: bool) -> bool:
+    """Sees to it that `name` exists. `False` if its folder is read-only."""
+    known = CONTENTS | KEPT if in_git else CONTENTS
+    content, mode = (known[name], 0o666) if name in known else (b"", MARKED)
     try:
         if content is None:
             os.mkdir(name, dir_fd=parent)
         else:
-            fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
-            while_running.callback(os.close, fd)
-            os.write(fd, content)
+            fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent)
+            with os.fdopen(fd, "wb", buffering=0) as file:
+                file.write(content)
     except OSError as error:
         if error.errno not in (errno.EEXIST, errno.EACCES, errno.EROFS):
             raise

@@ -2,14 +2,14 @@
 
 import hashlib
 import re
-from datetime import UTC, datetime
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
 from onhand import InvalidInput, NotFound, ServiceError
 from onhand.capabilities import SandboxCommand, SandboxSnapshot
-from onhand.toolkit import new_id
+from onhand.toolkit import from_timestamp, new_id
 from onhand_plugins.sandbox.namespace import Namespace
 from onhand_plugins.sandbox.output import Capture
 from onhand_plugins.sandbox.probe import ISOLATION, find_programs, system_mounts
@@ -48,11 +48,21 @@ class Snapshots:
         found = self._find(snapshot_id)
         if found is None:
             return False
-        await remove_tree(found.rename(self._supervisor.new_folder()))
+        trash = self._supervisor.new_folder()
+        try:
+            found.rename(trash)
+        except FileNotFoundError:  # another runtime was first
+            return False
+        finally:
+            await remove_tree(trash)
         return True
 
     def list_all(self) -> list[SandboxSnapshot]:
-        return [_describe(folder) for folder in self._folder.glob("snapshot_*")]
+        found = []
+        for folder in self._folder.glob("snapshot_*"):
+            with suppress(FileNotFoundError):  # it was deleted meanwhile
+                found.append(_describe(folder))
+        return found
 
     def _find(self, snapshot_id: str) -> Path | None:
         if not isinstance(snapshot_id, str):
@@ -65,7 +75,7 @@ class Snapshots:
 
 
 def _describe(folder: Path) -> SandboxSnapshot:
-    return SandboxSnapshot(folder.name, datetime.fromtimestamp(folder.stat().st_mtime, UTC))
+    return SandboxSnapshot(folder.name, from_timestamp(folder.stat().st_mtime))
 
 
 async def _copy(source: Path, target: Path) -> None:

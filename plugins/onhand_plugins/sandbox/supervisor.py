@@ -3,7 +3,6 @@
 import fcntl
 import logging
 import os
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -15,18 +14,17 @@ from anyio.abc import TaskGroup
 
 from onhand import ServiceError, Unavailable, UsageError
 from onhand.capabilities import Sandbox, Workspace
+from onhand.toolkit import ungrouped
 from onhand_plugins.sandbox.bubblewrap import Bubblewrap
 from onhand_plugins.sandbox.etc import prepare_etc
 from onhand_plugins.sandbox.launcher import Launcher
-from onhand_plugins.sandbox.network import Helper
 from onhand_plugins.sandbox.process import run_helper
 from onhand_plugins.sandbox.runner import LocalSandbox, Runner
 from onhand_plugins.sandbox.settings import SandboxSettings
+from onhand_plugins.sandbox.sweeper import Sweeper
 from onhand_plugins.sandbox.unconfined import Unconfined
 
 logger = logging.getLogger("onhand")
-
-SWEEP = Path(__file__).with_name("stand_ins.py")
 
 
 class Supervisor:
@@ -45,7 +43,7 @@ class Supervisor:
         self._scratch = scratch
         self._tasks = tasks
         self._of_workspaces: dict[tuple[str | None, Path], Runner] = {}
-        self._sweeper: Helper | None = None
+        self._sweeper = Sweeper(scratch / "stand-ins")
         self._closed = False
 
     def over_workspace(
@@ -61,13 +59,13 @@ class Supervisor:
                 if confined
                 else Unconfined(folder, self.settings)
             )
-            if confined:
-                self._sweep_if_killed(folder)
             self._of_workspaces[tenant, folder] = self.new_runner(launcher)
         return LocalSandbox(self._of_workspaces[tenant, folder], workspace.read_only_paths)
 
     def bubblewrap(self, folder: Path, scratch: Path, top: Path | None = None) -> Bubblewrap:
-        return Bubblewrap(folder, scratch, self.settings, self._etc, self._data_dir, top)
+        return Bubblewrap(
+            folder, scratch, self.settings, self._etc, self._data_dir, self._sweeper, top
+        )
 
     def new_folder(self) -> Path:
         """A folder that lasts until the runtime closes, at most."""
@@ -85,34 +83,19 @@ class Supervisor:
         async with anyio.create_task_group() as closing:
             for runner in self.runners:
                 closing.start_soon(runner.close, _shut_down)
-        if self._sweeper is not None:
-            await self._sweeper.close(last_words=b"done\n")
-
-    def _sweep_if_killed(self, folder: Path) -> None:
-        """Lists `folder` for a shell that outlives us, and sweeps unless we tell it not to."""
-        listing = self._scratch / "workspaces"
-        with listing.open("ab") as file:
-            file.write(os.fsencode(folder) + b"\0")
-        if self._sweeper is None:
-            sweep = [sys.executable, "-I", "-S", str(SWEEP), str(listing)]
-            self._sweeper = Helper(["/bin/sh", "-c", 'read _ || exec "$@"', "sh", *sweep])
+        await self._sweeper.close()
 
 
 @asynccontextmanager
 async def open_supervisor(data_dir: Path, settings: SandboxSettings) -> AsyncIterator[Supervisor]:
     """A supervisor with a folder in `data_dir`, which is locked while its process lives."""
     home = data_dir / "sandbox"
-    with _locked_folder(home) as scratch:
+    with _locked_folder(home) as scratch, ungrouped():
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_remove_abandoned, home)
             prepare = partial(prepare_etc, scratch / "etc", network=settings.network)
-            supervisor = Supervisor(
-                data_dir,
-                scratch,
-                settings,
-                await anyio.to_thread.run_sync(prepare),
-                tasks,
-            )
+            etc = await anyio.to_thread.run_sync(prepare)
+            supervisor = Supervisor(data_dir, scratch, settings, etc, tasks)
             try:
                 yield supervisor
             finally:

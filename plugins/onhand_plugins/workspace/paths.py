@@ -2,18 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path, PurePath
 
 from onhand import InvalidInput
 from onhand.capabilities import WorkspacePath
 from onhand.toolkit import check_name
+from onhand_plugins.workspace import git
 
 MAX_PATH_BYTES = 4096
-
-# Through each of these, git can be made to run a command outside any sandbox.
-GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir")
-_ALWAYS_MOUNTED = ((".git", "hooks"), (".git", "config"))
 
 
 def locate(top: Path, path: WorkspacePath, *, follow_last: bool = True) -> PurePath:
@@ -35,7 +31,7 @@ def locate(top: Path, path: WorkspacePath, *, follow_last: bool = True) -> PureP
 def check_writable(top: Path, config: Path | None, path: PurePath, *, whole: bool = False) -> None:
     """Refuses a change to a read-only path. `whole` is for a change to all that lies under it."""
     target = _folded(top / path)
-    controls = [_folded(place) for place in _with_links(top, _controls(top))]
+    controls = [_folded(place) for place in _with_links(top, map(Path, git.controls(top)))]
     places = controls + [_folded(place) for place in _with_links(top, filter(None, [config]))]
     guarded = _controls_git(_folded(path)) or any(map(target.is_relative_to, places))
     if whole:
@@ -60,64 +56,22 @@ def check_folder_can_move(source: PurePath, target: PurePath) -> None:
 
 def read_only_paths(top: Path, config: Path | None) -> list[Path]:
     """The read-only places of the repositories at the top and one level down, and `config`."""
-    places = [
-        place
-        for place in _controls(top)
-        if os.path.exists(place) or place.parts[-2:] in _ALWAYS_MOUNTED  # noqa: PTH110
+    places: list[str | Path] = [
+        *filter(git.is_in_force, git.controls(top)),
+        *filter(None, [config]),
     ]
-    places += filter(None, [config])
-    return sorted({real for real in map(_real, places) if real.is_relative_to(top)})
-
-
-def _controls(top: Path) -> Iterator[Path]:
-    """The controls of the repositories at the top and one level down. Some may not exist."""
-    folders = [top]
-    with suppress(OSError), os.scandir(top) as entries:
-        folders += (Path(e.path) for e in entries if e.is_dir(follow_symlinks=False))
-    for git in (folder / ".git" for folder in folders):
-        if os.path.isfile(git):  # noqa: PTH113 - Path's raises for a folder that can't be entered
-            yield git
-            store = _named_by(git)
-            if store is not None and _real(store).is_relative_to(top):
-                yield from _controls_of(store)
-        elif os.path.isdir(git):  # noqa: PTH112
-            yield from _controls_of(git)
-
-
-def _named_by(git_file: Path) -> Path | None:
-    """The git folder that a `.git` file stands for."""
-    with suppress(OSError), git_file.open("rb") as file:
-        line = os.fsdecode(file.readline(MAX_PATH_BYTES)).rstrip("\r\n")
-        store = git_file.parent / line.removeprefix("gitdir: ")
-        if line.startswith("gitdir: ") and (store / "HEAD").exists():
-            return store
-    return None
-
-
-def _controls_of(git: Path) -> Iterator[Path]:
-    """A git folder's controls, and the hooks that are links, as to a script of the project's."""
-    for control in {*(git / name for name in GIT_CONTROLS), *_controls_under(git)}:
-        yield control
-        if control.name == "hooks":
-            with suppress(OSError), os.scandir(control) as hooks:
-                yield from [Path(h.path) for h in hooks if h.is_symlink() and not h.is_dir()]
-
-
-def _controls_under(git: Path) -> Iterator[Path]:
-    """The controls that exist in a git folder, and in those of its submodules and worktrees."""
-    for parent, folders, files in os.walk(git):
-        if "HEAD" in files:
-            yield from (Path(parent, name) for name in GIT_CONTROLS if name in folders + files)
-            folders[:] = [name for name in folders if name in ("modules", "worktrees")]
+    real = sorted({os.path.realpath(place) for place in places})
+    inside = os.path.join(top, "")  # noqa: PTH118 - as text, since every command waits for this
+    return [Path(place) for place in real if (place + os.sep).startswith(inside)]
 
 
 def _controls_git(path: PurePath) -> bool:
     if ".git" not in path.parts:
         return False
     inside = path.parts[path.parts.index(".git") + 1 :]
-    if inside[:1] in (("modules",), ("worktrees",)):
-        return any(name in GIT_CONTROLS for name in inside)
-    return not inside or inside[0] in GIT_CONTROLS
+    if inside and inside[0] in git.INNER:
+        return any(name in git.CONTROLS for name in inside)
+    return not inside or inside[0] in git.CONTROLS
 
 
 def _with_links(top: Path, places: Iterable[Path]) -> Iterator[Path]:

@@ -186,6 +186,7 @@ async def test_interrupting_at_any_moment_leaks_no_process_or_descriptor(open_sa
 async def test_killed_program_leaves_no_stand_in(root, tmp_path, repository):
     if repository:
         subprocess.run(["git", "init", "--quiet", root / repository], check=True)
+        (root / repository / ".git/hooks/pre-commit").symlink_to("../../missing")
     expected = {*root.rglob("*"), root / "up"}
     argv = [sys.executable, "-c", ABANDONING, root, tmp_path / "data", "bubblewrap"]
     with subprocess.Popen(argv, stdin=subprocess.PIPE) as program:

@@ -78,6 +78,74 @@ async def test_linked_hooks_cannot_be_pointed_elsewhere(open_sandbox, root):
     assert contents(root) == before
 
 
+async def test_git_folder_under_another_name_gets_no_new_controls(open_sandbox, root):
+    git_init(root)
+    (root / ".git").rename(root / "store")
+    (root / ".git").write_text("gitdir: store\n")
+    shutil.rmtree(root / "store/hooks")
+    async with open_sandbox() as sandbox:
+        assert (await sandbox.run("mv store/HEAD HEAD")).ok
+        for name in "commondir", "config", "hooks/pre-commit":
+            assert not (await sandbox.run(f"mkdir -p store/hooks; echo x > store/{name}")).ok
+        assert (await sandbox.run(f"mv HEAD store && {GIT} commit --allow-empty -m first")).ok
+    assert not (root / "store/commondir").exists()
+
+
+async def test_submodule_and_worktree_work_and_get_no_new_controls(open_sandbox, root, tmp_path):
+    git_init(root)
+    git_init(tmp_path / "origin")
+    commit = f"{GIT} commit -q --allow-empty -m next"
+    setup = f"""(cd ../origin && {commit}) && {commit} && git worktree add -q tree
+        git -c protocol.file.allow=always submodule -q add "$PWD/../origin" vendor/lib
+        git config extensions.worktreeConfig true"""
+    subprocess.run(["sh", "-ec", setup], cwd=root, check=True)
+    missing = ["modules/vendor/lib/commondir", "config.worktree", "worktrees/tree/config.worktree"]
+    async with open_sandbox() as sandbox:
+        for name in missing:
+            assert not (await sandbox.run(f"echo x > .git/{name}")).ok, name
+        work = f"(cd vendor/lib && {commit}) && (cd tree && {commit}) && git status -s vendor"
+        assert (await sandbox.run(work)).stdout == "AM vendor/lib\n"
+    assert [name for name in missing if (root / ".git" / name).exists()] == []
+
+
+@pytest.mark.parametrize("target", ["check", "hooks", "scripts/check"])
+async def test_dangling_hooks_target_cannot_be_made(open_sandbox, root, target):
+    git_init(root)
+    for hook, name in ("pre-commit", target), ("pre-push", f"{target}-too"):
+        (root / ".git/hooks" / hook).symlink_to(f"../../{name}")
+    write = f"mkdir -p scripts; rm -rf {target}; echo x > {target}"
+    async with open_sandbox() as sandbox:
+        first = await sandbox.start("sleep 90")
+        second = await sandbox.start(f"echo up; until [ -e go ]; do sleep 0.01; done; {write}")
+        await first_line(second)
+        await first.stop(0)
+        assert (await sandbox.run(f"touch go && {GIT} commit --allow-empty -m first")).ok
+        assert (await second.wait(60)).exit_code == 1
+    assert not any((root / name).exists() for name in (target, f"{target}-too"))
+
+
+async def test_users_empty_file_is_not_taken_for_a_stand_in(open_sandbox, root):
+    git_init(root)
+    (root / "check").touch(0o444)
+    (root / ".git/hooks/pre-commit").symlink_to("../../check")
+    async with open_sandbox() as sandbox:
+        assert not (await sandbox.run("rm -f check")).ok
+    assert (root / "check").exists()
+
+
+async def test_no_stand_in_is_made_outside_the_workspace(open_sandbox, root, tmp_path):
+    git_init(outside := tmp_path / "outside")
+    git_init(root / "hooked")
+    (root / "hooked/.git/hooks/pre-commit").symlink_to(outside / "missing")
+    (root / ".git").write_text(f"gitdir: {outside}/.git\n")
+    (root / "linked").mkdir()
+    (root / "linked/.git").symlink_to(outside / ".git")
+    before = contents(outside)
+    async with open_sandbox() as sandbox:
+        await sandbox.start("sleep 90")
+        assert contents(outside) == before
+
+
 async def test_repository_is_made_only_where_the_settings_allow(open_sandbox, root):
     async with open_sandbox() as sandbox:
         for script in "git init", "rmdir .git", "mv .git old", "mkdir -p .git/hooks":

@@ -276,9 +276,10 @@ async def test_sandbox_is_told_of_nested_repositories_and_submodules(workspace, 
         (root / name).touch()
     (root / "app/.git").mkdir(parents=True)
     assert {str(path.relative_to(root)) for path in await workspace.read_only_paths()} == {
-        *(".git/config", ".git/hooks", ".git/modules/lib/config"),
-        *("lib/.git", "app/.git/config", "app/.git/hooks"),
-    }
+        f"{git}/{control}"
+        for git in (".git", ".git/modules/lib", "app/.git")
+        for control in ("config", "hooks", "commondir")
+    } | {"lib/.git"}
 
 
 async def test_context_knows_what_it_read_and_changed(

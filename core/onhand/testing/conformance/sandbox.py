@@ -125,6 +125,21 @@ class SandboxConformance:
             await sandbox.run(f"{_HEARTBEAT} echo started; wait", on_stdout=refuse)
         assert not await _has_heartbeat(sandbox)
 
+    async def test_two_failing_listeners_raise_one_error(self, sandbox: Sandbox) -> None:
+        both = anyio.Event()
+        heard: list[str] = []
+
+        async def refuse(text: str) -> None:
+            heard.append(text)
+            if len(heard) == 2:
+                both.set()
+            with anyio.move_on_after(5, shield=True):
+                await both.wait()
+            raise KeyError(text)
+
+        with pytest.raises(KeyError):
+            await sandbox.run("echo 1; echo 2 >&2", on_stdout=refuse, on_stderr=refuse)
+
     async def test_timeout_gives_partial_output_and_leaves_nothing(self, sandbox: Sandbox) -> None:
         script = f"trap '' TERM; {_HEARTBEAT} sleep 90 & echo started; wait"
         with anyio.fail_after(_PATIENCE):
