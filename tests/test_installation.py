@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tests.support.docs import ROOT
+from tests.support.docs import ROOT, save_files
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -70,12 +70,20 @@ def test_wheel_git_url_and_outside_plugin(tmp_path, monkeypatch, weather_service
     assert status()["weather"]["fix"] == "set ONHAND_WEATHER__URL"
     assert "get_temperature" in tools()[1]
     with monkeypatch.context() as configured:
-        configured.setenv("ONHAND_WEATHER__URL", url)
+        configured.setenv("ONHAND_WEATHER__URL", f"{url}?key=k")
         assert status()["weather"]["provider"] == "http"
         assert "get_temperature" in tools()[0]
         for _ in range(2):
             assert run(onhand, "call", "get_temperature", '{"city": "A&B"}') == "3.5 °C in A&B\n"
-    assert asked == ["/?city=A%26B"]
+    assert asked == ["/?key=k&city=A%26B"]
     run(pip, "uninstall", "--yes", "onhand-weather")
     assert "weather" not in status()
     assert all("get_temperature" not in names for names in tools())
+
+    tutorial = tmp_path / "tutorial"
+    tutorial.mkdir()
+    save_files(ROOT / "docs/plugins.md", tutorial)
+    run(pip, "install", "-e", str(tutorial))
+    assert status()["greetings"]["reason"] == "no API key"
+    monkeypatch.setenv("ONHAND_GREETINGS__API_KEY", "k")
+    assert run(onhand, "call", "greet", '{"name": "you"}') == "Hello, you\n"

@@ -1,4 +1,7 @@
-"""Runs the Python examples of a page, in order, as one program that may use `await`."""
+"""Runs the Python examples of a page, in order, as one program that may use `await`.
+
+An example whose first line is a comment with a file's name is saved as that file instead.
+"""
 
 import os
 import re
@@ -7,6 +10,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+_LINES = re.DOTALL | re.MULTILINE
 
 RUNNER = """
 import ast, asyncio, inspect, sys
@@ -19,13 +23,22 @@ if inspect.iscoroutine(outcome):
 
 
 def examples_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), _LINES)
+
+
+def save_files(page, folder):
+    """Saves the examples that name a file, and gives those texts."""
+    files = re.findall(r"^```\w+\n(# (\w+\.\w+)\n.*?)^```", page.read_text("utf-8"), _LINES)
+    for text, name in files:
+        (folder / name).write_text(text, "utf-8")
+    return [text for text, _ in files]
 
 
 def run_page(page, folder, environment=None):
     """What the examples print. They run in `folder`, which is also where their data goes."""
     script = folder / "page.py"
-    script.write_text("\n".join(examples_of(page)), "utf-8")
+    saved = save_files(page, folder)
+    script.write_text("\n".join(text for text in examples_of(page) if text not in saved), "utf-8")
     done = subprocess.run(
         [sys.executable, "-c", RUNNER, script],
         cwd=folder,

@@ -37,7 +37,9 @@ class HttpWeather(Weather):
         return celsius
 
     def _fetch(self, city: str) -> float:
-        with urlopen(f"{self._settings.url}?{urlencode({'city': city})}", timeout=10) as response:
+        url = str(self._settings.url)
+        url += ("&" if "?" in url else "?") + urlencode({"city": city})
+        with urlopen(url, timeout=10) as response:
             return float(json.load(response)["celsius"])
 
 
@@ -48,6 +50,7 @@ def configured(settings: WeatherSettings) -> None:
 
 @provides(Weather, name="http", when=configured)
 def http_weather(settings: WeatherSettings, cache: KeyValue | None = None) -> Weather:
+    # One service for the runtime, so all tenants share its cache: the weather is no one's secret.
     return HttpWeather(settings, cache)
 
 
