@@ -17,6 +17,8 @@ plugins:
           paths: [core]
           options:
             show_source: false
+            show_if_no_docstring: true
+            merge_init_into_class: true
             show_signature_annotations: true
             separate_signature: true
             filters: ["!^_"]
@@ -67,5 +69,6 @@ nav:
       - benchmarks.md
       - api/onhand.md
       - api/capabilities.md
+      - api/integrations.md
       - api/support.md
       - architecture.md
