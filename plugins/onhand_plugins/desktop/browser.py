@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from playwright.async_api import Browser, Error, async_playwright
-from pydantic import AnyUrl
+from pydantic_core import Url
 
 from onhand import ServiceError
 from onhand_plugins.desktop.settings import DesktopSettings
@@ -70,7 +70,7 @@ def _find(wanted: str | None, playwrights_own: str) -> str:
     )
 
 
-def _fence(origins: Sequence[AnyUrl], dead_port: int) -> Iterator[str]:
+def _fence(origins: Sequence[Url], dead_port: int) -> Iterator[str]:
     """Sends all but these origins to a proxy that isn't there.
 
     That holds in the browser's network stack, so also for the redirects, WebSockets and workers

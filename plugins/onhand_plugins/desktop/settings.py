@@ -3,12 +3,15 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, AnyUrl, Field, UrlConstraints
+from pydantic import AfterValidator, Field
+from pydantic_core import Url  # pydantic's own URL types are slow to import
 
 from onhand import Settings
 
 
-def _one_host(url: AnyUrl) -> AnyUrl:
+def _address(url: Url, schemes: tuple[str, ...] = ("http", "https")) -> Url:
+    if url.scheme not in schemes:
+        raise ValueError(f"its scheme must be one of {', '.join(schemes)}")
     # Chromium would take "*" or ";" in a host as part of the rule that the host is put in.
     if not re.fullmatch(r"\w[\w.-]*|\[[0-9a-f:]+\]", url.host or ""):
         raise ValueError("it must name one host, without wildcards")
@@ -17,21 +20,15 @@ def _one_host(url: AnyUrl) -> AnyUrl:
     return url
 
 
-def _no_path(url: AnyUrl) -> AnyUrl:
+def _origin(url: Url) -> Url:
+    _address(url, ("http", "https", "ws", "wss"))
     if url.path not in (None, "/") or url.query or url.fragment:
         raise ValueError("an origin has no path: all of it would be allowed")
     return url
 
 
-Address = Annotated[
-    AnyUrl, UrlConstraints(allowed_schemes=["http", "https"]), AfterValidator(_one_host)
-]
-Origin = Annotated[
-    AnyUrl,
-    UrlConstraints(allowed_schemes=["http", "https", "ws", "wss"]),
-    AfterValidator(_one_host),
-    AfterValidator(_no_path),
-]
+Address = Annotated[Url, AfterValidator(_address)]
+Origin = Annotated[Url, AfterValidator(_origin)]
 
 
 class DesktopSettings(Settings, section="desktop"):

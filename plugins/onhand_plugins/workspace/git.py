@@ -1,6 +1,6 @@
 """Finds git's controls: the places through which it can be made to run a command."""
 
-# Every sandboxed command waits for this search, and pathlib would make it several times as slow.
+# Every sandboxed command waits for this search, so it works on text and not with pathlib.
 # ruff: noqa: PTH112, PTH113, PTH118, PTH119, PTH120, PTH123
 
 import os
