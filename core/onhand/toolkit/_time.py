@@ -20,7 +20,7 @@ def seconds(duration: Duration, what: str, *, allow_zero: bool = False) -> float
     """`duration` in seconds, if it is positive and at most 100 years."""
     if isinstance(duration, timedelta):
         duration = duration.total_seconds()
-    if isinstance(duration, bool) or not isinstance(duration, int | float):
+    if isinstance(duration, bool) or not isinstance(duration, (int, float)):
         raise InvalidInput(f"{what} must be seconds or a timedelta, not {type(duration).__name__}")
     if not (duration > 0 or (allow_zero and duration == 0)):
         raise InvalidInput(f"{what} must be {'at least' if allow_zero else 'more than'} 0 seconds")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 from onhand.capabilities import Connection, QueueDraft, QueueReceipt
 from onhand.toolkit import new_id, seconds
@@ -11,8 +11,6 @@ from onhand_plugins.queue import queues
 from onhand_plugins.queue.partitions import advance, lock_queue
 from onhand_plugins.queue.settings import Policy
 from onhand_plugins.queue.tables import Lane, channel
-
-Content: TypeAlias = tuple[str, int, int, bytes, bytes]
 
 ROWS_AT_ONCE = 100
 
@@ -34,18 +32,20 @@ def is_plain(message: QueueDraft) -> bool:
 
 
 def store_plain(
-    db: Connection, target: tuple[str, str, float | None], contents: Sequence[Content]
-) -> list[bool]:
+    db: Connection, target: tuple[str, str, float | None], messages: Sequence[QueueDraft]
+) -> Sequence[QueueReceipt | None]:
     """The common case in one statement. It stores nothing unless there is such a worker queue."""
     tenant, queue, default_ttl = target
-    stored = db.execute(
-        _insert_plain(len(contents)),
-        *(default_ttl, default_ttl, *chain.from_iterable(contents)),
+    stem = new_id("msg")[:-2]  # one for all: asking for randomness gives the GIL away
+    receipts = [QueueReceipt(f"{stem}{position:02x}") for position in range(len(messages))]
+    if not db.execute(
+        _insert_plain(len(messages)),
+        *(default_ttl, default_ttl, *chain.from_iterable(map(_content, receipts, messages))),
         *(tenant, queue, queue, tenant, tenant),
-    )
-    if stored:
-        db.notify(channel(queue))
-    return [bool(stored)] * len(contents)
+    ):
+        return [None] * len(messages)
+    db.notify(channel(queue))
+    return receipts
 
 
 @cache
@@ -77,7 +77,7 @@ def store(
         receipt = _receipt(db, tenant, queue, message, now + info.idempotency_window)
         receipts.append(receipt)
         if not receipt.duplicate:
-            columns = *content(receipt, message), *_timing(message, now, info.ttl)
+            columns = *_content(receipt, message), *_timing(message, now, info.ttl)
             rows += [(*lane, *columns) for lane in lanes]
     for start in range(0, len(rows), ROWS_AT_ONCE):
         part = rows[start : start + ROWS_AT_ONCE]
@@ -97,7 +97,7 @@ def _receipt(
     return QueueReceipt(db.value(_KEY_OWNER, tenant, queue, key), duplicate=True)
 
 
-def content(receipt: QueueReceipt, message: QueueDraft) -> Content:
+def _content(receipt: QueueReceipt, message: QueueDraft) -> tuple[Any, ...]:
     """The columns from `id` to `payload`."""
     encoded = message.encoded_metadata, message.encoded_payload
     return receipt.id, -message.priority, int(message.is_json), *encoded

@@ -19,7 +19,7 @@ from onhand.capabilities import (
     QueueReceipt,
     QueueStats,
 )
-from onhand.toolkit import new_id, tenant_column
+from onhand.toolkit import tenant_column
 from onhand_plugins.queue import inspection, leases, publishing, queues, timers
 from onhand_plugins.queue.settings import QueueSettings
 from onhand_plugins.queue.tables import Lane, channel, entry_fields
@@ -54,18 +54,15 @@ class DatabaseQueue(Queue):
         self, queue: str, messages: Sequence[QueueDraft]
     ) -> list[QueueReceipt]:
         if len(messages) <= publishing.ROWS_AT_ONCE and all(map(publishing.is_plain, messages)):
-            receipts = [QueueReceipt(new_id("msg")) for _ in messages]
-            contents = list(map(publishing.content, receipts, messages))
+            store = publishing.store_plain
             target = self._tenant, queue, self._settings.policy(queue).ttl
-            if len(contents) == 1:
-                stored = await self._database.write_together(
-                    publishing.store_plain, target, contents[0]
+            if len(messages) > 1:
+                stored = await self._database.write(
+                    lambda db: store(db, target, messages), quick=True
                 )
             else:
-                stored = await self._database.write(
-                    lambda db: all(publishing.store_plain(db, target, contents)), quick=True
-                )
-            if stored:
+                stored = [await self._database.write_together(store, target, messages[0])]
+            if receipts := list(filter(None, stored)):
                 return receipts
         return await self._database.write(lambda db: self.insert_in(db, queue, messages))
 

@@ -82,8 +82,8 @@ async def test_oversized_message_leaves_its_headers_and_bad_access_an_error(
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_message_posted_once_for_each_address_reaches_each_queue_once(engine_settings):
-    async with ContextBuilder(engine_settings).build() as runtime:
+async def test_message_posted_once_for_each_address_reaches_each_queue_once(builder):
+    async with builder.build() as runtime:
         email, queue = await runtime.require(Email), await runtime.require(Queue)
         for name in "help", "sales", "late":
             await email.create_address(f"{name}@example.com", queue=name)
