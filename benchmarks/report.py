@@ -28,8 +28,9 @@ def draw(figures):
     _, axes = plt.subplots(figsize=(10, 0.32 * len(figures) + 1), layout="constrained")
     for row, figure in enumerate(figures):
         color = "#2b8a3e" if figure.met and figure.value >= 1 else "#d9480f"
-        bar = axes.barh(row, figure.value - 1, left=1, height=0.6, color=color)
-        axes.bar_label(bar, [f"{figure.value:.2g}"], padding=3)
+        axes.barh(row, figure.value - 1, left=1, height=0.6, color=color)
+        end = max(figure.value, figure.at_least or 1), row
+        axes.annotate(f"{figure.value:.2g}", end, (4, 0), textcoords="offset points", va="center")
         if figure.at_least:
             axes.vlines(figure.at_least, row - 0.4, row + 0.4, color="black")
     axes.set_xscale("log", base=2)
@@ -38,6 +39,6 @@ def draw(figures):
     axes.invert_yaxis()
     axes.use_sticky_edges = False
     axes.margins(x=0.1)
-    axes.set_xlabel("Times as fast as the peer. A black mark is the target.")
+    axes.set_xlabel("Times as fast as the peer. Black marks a target; orange, a miss or a loss.")
     axes.spines[["top", "right"]].set_visible(False)
     plt.savefig(CHART, metadata={"Date": None, "Creator": None})

@@ -32,6 +32,6 @@ def seconds(program, folder):
 async def measure(folder):
     for source in "core", "plugins":  # as pip does when it installs
         compileall.compile_dir(ROOT / source, quiet=1)
-    rounds = [{name: seconds(code, folder) for name, code in PROGRAMS.items()} for _ in range(10)]
+    rounds = [{name: seconds(code, folder) for name, code in PROGRAMS.items()} for _ in range(20)]
     times = {name: statistics.median(round[name] for round in rounds[1:]) for name in PROGRAMS}
     yield speedup("Cold import and build()", times, "pydantic-ai's import", 1, at_least=3)

@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import version
 
 import pytest
 
@@ -112,3 +113,13 @@ def test_mistake_gets_one_clear_line(arguments, words):
     [line] = done.stderr.splitlines()
     assert (done.returncode != 0, line.startswith("error: "), done.stdout) == (True, True, "")
     assert words in line
+
+
+def test_version_is_that_of_the_installed_distribution():
+    assert onhand("--version").stdout == f"onhand {version('onhand')}\n"
+
+
+def test_a_piped_table_has_no_trailing_spaces():
+    lines = onhand("tools", *WITH_APP).stdout.splitlines()
+    assert any(line.startswith("greet") for line in lines)
+    assert lines == [line.rstrip() for line in lines]

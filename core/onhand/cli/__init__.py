@@ -3,8 +3,10 @@
 import logging
 import sys
 import warnings
+from typing import Annotated
 
 import typer
+from importlib_metadata import version
 
 from onhand import OnhandError
 from onhand.cli import (
@@ -48,6 +50,20 @@ for group in (
     email,
 ):
     app.add_typer(group.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"onhand {version('onhand')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None: ...
 
 
 class _OneLine(logging.Formatter):

@@ -37,7 +37,9 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         table.add_column(header, overflow="fold")
     for row in rows:
         table.add_row(*map(plain, row))
-    console().print(table)
+    with (output := console()).capture() as drawn:
+        output.print(table)
+    print(re.sub(r"(?m) +$", "", drawn.get()), end="", flush=True)  # rich pads the last column
 
 
 def print_text(text: str) -> None:
