@@ -240,6 +240,41 @@ async def test_handler_that_answers_or_extends_may_outlast_its_first_lease(
         await until(finished.is_set)
 
 
+async def test_lease_that_runs_out_under_its_handler_costs_an_attempt(onhand_runtime, queue):
+    attempts = []
+
+    @consumer("q", visibility=600)
+    async def overrun(message: QueueMessage):
+        attempts.append(message.attempts)
+        await message.extend(1)
+        await anyio.sleep_forever()
+
+    await queue.create_queue("q", max_attempts=2)
+    await queue.publish("q", None)
+    async with run_worker(onhand_runtime, [overrun], grace=0):
+        await reaches(queue, dead=1)
+    assert attempts == [1, 2]
+
+
+async def test_slow_receive_does_not_cost_its_handler_the_lease(onhand_runtime, queue, monkeypatch):
+    lease_messages, attempts = type(queue).lease_messages, []
+
+    async def slow(*arguments):
+        await anyio.sleep(2.1)
+        return await lease_messages(*arguments)
+
+    @consumer("q", visibility=2)
+    async def work(message: QueueMessage):
+        await anyio.sleep(0.01)
+        attempts.append(message.attempts)
+
+    monkeypatch.setattr(type(queue), "lease_messages", slow)
+    await queue.publish("q", None)
+    async with run_worker(onhand_runtime, [work]):
+        await reaches(queue)
+    assert attempts == [1]
+
+
 async def test_message_goes_back_uncounted_after_the_grace(onhand_runtime, queue):
     began = anyio.Event()
 

@@ -55,16 +55,19 @@ async def keep_renewing(
     renew: Callable[[], Awaitable[bool]], lease: float, asked_at: float
 ) -> None:
     """Renews a lease three times in its length, through outages, until `renew` gives `False`."""
-    pause = max(0.0, asked_at + lease / 3 - anyio.current_time())
+    due, failing = asked_at + lease / 3, False
     while True:
-        await anyio.sleep(pause)
+        await anyio.sleep_until(due)
+        due = anyio.current_time() + lease / 3
         try:
-            with anyio.fail_after(lease / 3):  # a stalled try must leave time for another
+            with anyio.fail_after(lease / 2):  # slower answers could not keep a lease anyway
                 if not await renew():
                     return
-            pause = lease / 3
-        except (ServiceError, TimeoutError):
-            pause = lease / 20
+            failing = False
+        except (ServiceError, TimeoutError) as error:
+            if not failing:
+                logger.warning("Can't renew a lease, and will keep trying: %r", error)
+            due, failing = anyio.current_time() + lease / 20, True
         except OnhandError:  # the store has closed, or refuses
             return
 

@@ -3,10 +3,12 @@
 import logging
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import partial
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from onhand import InvalidInput, OnhandError, Runtime
 from onhand.capabilities import QueueMessage
@@ -67,13 +69,16 @@ async def handle(
     message = _Watched(**values, held=held)
     answer: Callable[[], Awaitable[None]] = leased.release
     try:
+        if anyio.current_time() > asked_at + leased.visibility / 3:
+            await _confirm_lease(message)
         async with alongside(partial(_keep_lease, message, asked_at)):
             with held:
+                await checkpoint_if_cancelled()
                 answer = await _attempt(runtime, consumer, message, deps)
-        if held.cancelled_caught:
-            logger.warning("%s lost its lease on %s, and was cancelled", consumer, message.id)
     finally:
-        if not message.answers:
+        if held.cancelled_caught:  # no answer: the lapse counts as an attempt
+            logger.warning("%s lost its lease on %s, and was cancelled", consumer, message.id)
+        elif not message.answers:
             await send_answer(runtime, message, answer)
 
 
@@ -115,6 +120,12 @@ async def _attempt(
         reason = f"it took longer than {consumer.timeout:g} seconds"
         logger.error("%s was cancelled on %s: %s", consumer, message.id, reason)
     return partial(message.nack, reason=reason)
+
+
+async def _confirm_lease(message: _Watched) -> None:
+    """After a slow receive, only the store knows how much of the lease is left."""
+    with anyio.move_on_after(message.visibility), suppress(OnhandError):
+        await message.extend()
 
 
 async def _keep_lease(message: _Watched, asked_at: float) -> None:

@@ -37,6 +37,7 @@ SCHEMA = Schema(
 )
 
 QUICK_READ_BYTES = 64 * 1024
+JOINED_BYTES = 2048  # each prepared statement keeps a copy of its last values
 
 IN_NAMESPACE = "tenant = ? AND namespace = ?"
 LIVE = "(expires_at IS NULL OR expires_at > {now})"
@@ -97,13 +98,13 @@ class DatabaseKeyValue(KeyValue):
     async def write_records(
         self, namespace: str, values: Mapping[str, EncodedValue], ttl: float | None
     ) -> None:
-        if len(values) == 1:
+        if len(values) == 1 and len(next(iter(values.values())).data) <= JOINED_BYTES:
             shared = (self._tenant, namespace, *self._expiry(namespace, ttl))
             await self._database.write_together(_upsert, shared, *values.items())
             return
         # Sorted, so that two batches can't each hold a row that the other waits for.
         rows = [self._row(namespace, key, values[key], ttl) for key in sorted(values)]
-        await self._database.write(lambda db: db.execute_many(UPSERT, rows))
+        await self._database.write(lambda db: db.execute_many(UPSERT, rows), quick=len(rows) == 1)
 
     async def change_record(
         self,

@@ -13,6 +13,7 @@ from onhand_plugins.queue.settings import Policy
 from onhand_plugins.queue.tables import Lane, channel
 
 ROWS_AT_ONCE = 100
+SMALL_BYTES = 2048
 
 _INSERT = (
     "INSERT INTO onhand_queue_messages (queue, subscriber, tenant, id, rank, is_json, metadata,"
@@ -28,7 +29,13 @@ _KEY_OWNER = "SELECT message_id FROM onhand_queue_keys WHERE tenant = ? AND queu
 
 
 def is_plain(message: QueueDraft) -> bool:
-    return not (message.delay or message.ttl or message.partition_key or message.idempotency_key)
+    special = message.delay or message.ttl or message.partition_key or message.idempotency_key
+    return not special and _is_small(message)
+
+
+def _is_small(message: QueueDraft) -> bool:
+    """Whether it may share a statement: each prepared one keeps a copy of its last values."""
+    return len(message.encoded_payload) + len(message.encoded_metadata) <= SMALL_BYTES
 
 
 def store_plain(
@@ -79,10 +86,12 @@ def store(
         if not receipt.duplicate:
             columns = *_content(receipt, message), *_timing(message, now, info.ttl)
             rows += [(*lane, *columns) for lane in lanes]
-    for start in range(0, len(rows), ROWS_AT_ONCE):
-        part = rows[start : start + ROWS_AT_ONCE]
-        values = [value for row in part for value in row]
-        db.execute(f"{_INSERT} VALUES {', '.join([_ROW] * len(part))}", *values)
+    if all(map(_is_small, messages)):
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            part = rows[start : start + ROWS_AT_ONCE]
+            db.execute(f"{_INSERT} VALUES {', '.join([_ROW] * len(part))}", *chain(*part))
+    else:
+        db.execute_many(f"{_INSERT} VALUES {_ROW}", rows)
     advance(db, ((lane, key) for lane in lanes for key in keys))
     db.notify(channel(queue))
     return receipts

@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 
 import anyio
+import psutil
 import pytest
 
-from onhand import Conflict, OnhandError, StorageError
-from onhand.capabilities import Schema
+from onhand import Conflict, ContextBuilder, OnhandError, StorageError
+from onhand.capabilities import Database, KeyValue, Queue, Schema
 from tests.plugins.database.common import (
     ITEMS,
     add,
@@ -122,6 +123,18 @@ async def test_too_few_results_for_joined_items_store_nothing_twice(database):
 
 async def test_a_shared_value_that_cannot_be_compared_fails_only_its_caller(database):
     assert await add_together(database, ([], "a"), (1, "b")) == [TypeError, "b of 1"]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_large_values_do_not_stay_in_prepared_statements(sqlite_settings):
+    async with ContextBuilder(sqlite_settings).build() as runtime:
+        database, kv, queue = [await runtime.require(each) for each in (Database, KeyValue, Queue)]
+        value, before = bytes(200_000), psutil.Process().memory_info().rss
+        for count in range(1, 25):  # 300 values of each kind, which would be 60 MB
+            sets = [partial(kv.set, "ns", str(n), value) for n in range(count)]
+            assert await all_waiting(database, *sets) == [None] * count
+            await queue.publish_many("q", [value] * count)
+        assert psutil.Process().memory_info().rss - before < 40_000_000
 
 
 async def test_a_run_of_quick_reads_lets_other_tasks_run_and_heeds_cancellation(database):
