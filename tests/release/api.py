@@ -20,7 +20,19 @@ def current(source=ROOT / "core"):
 def recorded():
     module = griffe.Module.from_json(gzip.decompress(BASELINE.read_bytes()).decode())
     griffe.ModulesCollection().set_member("onhand", module)
+    _link_bases(module)
     return module
+
+
+def _link_bases(scope):
+    """griffe reads bases back as bare names, and would then overlook every inherited member."""
+    for member in scope.members.values():
+        if not member.is_alias:
+            for base in getattr(member, "bases", ()):
+                for part in base.iterate(flat=True):
+                    if isinstance(part, griffe.ExprName) and part.parent is None:
+                        part.parent = scope
+            _link_bases(member)
 
 
 def breaks(new):

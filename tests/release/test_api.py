@@ -13,9 +13,11 @@ def test_a_break_would_be_noticed(tmp_path):
     for file, old, new in [
         ("_kernel/builder.py", "def without(", "def omit("),
         ("capabilities/kv.py", "async def touch(self, namespace", "async def touch(self, space"),
+        ("capabilities/_stream_reader.py", "self.offset", "self.place"),
     ]:
         path = tmp_path / "onhand" / file
         path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
     found = "\n".join(breaks(current(tmp_path)))
     assert "ContextBuilder.without" in found
     assert "KeyValue.touch" in found
+    assert "StreamReader.offset" in found

@@ -1,9 +1,13 @@
 """`python -m tests.trust.oversized` gives every service input far past its limits.
 
-The process may take only 64 MiB more than it has once the input exists. It prints each outcome.
+The process may take only 64 MiB more than it has once the input exists. It prints each outcome,
+and on stderr the CPU time of the slowest.
 """
 
 import resource
+import sys
+import time
+from functools import partial
 
 import anyio
 import psutil
@@ -25,8 +29,8 @@ def nest(wrap, times):
     return value
 
 
-async def entrances(ctx):
-    """The ways in for a JSON value, and those for text."""
+async def entrances(ctx, huge, many):
+    """The ways in for a JSON value, those for text, and those for bytes and long lists."""
     kv, thread, queue, streams, schedules, tasks, vectors, email, locks, keys, files, sandbox = [
         await ctx.require(capability)
         for capability in (
@@ -79,7 +83,35 @@ async def entrances(ctx):
         "command": sandbox.run,
         "stdin": lambda t: sandbox.run("true", stdin=t),
     }
-    return values, texts
+    others = {
+        "task attachment": lambda: tasks.attach(task.id, "f", huge),
+        "raw email": lambda: email.receive(huge),
+        "email attachment": lambda: email.send(
+            "a@example.com", "s", attachments=[c.EmailAttachment("f", huge)]
+        ),
+        "kv bytes": lambda: kv.set("ns", "k", huge),
+        "queue bytes": lambda: queue.publish("q", huge),
+        "embedding": lambda: vectors.upsert("ns", [c.VectorItem("k", embedding=many)]),
+        "query vector": lambda: vectors.search("ns", many),
+        "kv batch": lambda: kv.get_many("ns", many),
+        "queue batch": lambda: queue.publish_many("q", many),
+        "stream batch": lambda: streams.append_many(stream.id, many),
+        "vector batch": lambda: vectors.upsert("ns", many),
+        "thread batch": lambda: thread.state.extend("list", many),
+        "task tags": lambda: tasks.create("t", tags=many),
+        "recipients": lambda: email.send(many, "s"),
+    }
+    return values, texts, others
+
+
+async def outcome(attempt):
+    try:
+        await attempt()
+    except InvalidInput as error:
+        return "refused" if len(str(error)) < 500 else "echoed"
+    except Exception as error:
+        return type(error).__name__
+    return "accepted"
 
 
 async def main():
@@ -93,18 +125,21 @@ async def main():
         "cyclic": cycle,
     }
     async with ContextBuilder().build() as runtime, runtime.context(thread_id="t") as ctx:
-        values, texts = await entrances(ctx)
+        values, texts, others = await entrances(ctx, bytes(200_000_000), inputs["wide"])
         cap = psutil.Process().memory_info().data + HEADROOM
         resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-        for name, enter in (values | texts).items():
-            for kind in inputs if name in values else ["long"]:
-                try:
-                    await enter(inputs[kind])
-                    print(f"{name}, {kind}: accepted")
-                except InvalidInput as error:
-                    print(f"{name}, {kind}: {'refused' if len(str(error)) < 500 else 'echoed'}")
-                except Exception as error:
-                    print(f"{name}, {kind}: {type(error).__name__}")
+        attempts = others | {
+            f"{name}, {kind}": partial(enter, inputs[kind])
+            for name, enter in (values | texts).items()
+            for kind in (inputs if name in values else ["long"])
+        }
+        times = {}
+        for name, attempt in attempts.items():
+            start = time.process_time()
+            print(f"{name}: {await outcome(attempt)}")
+            times[name] = time.process_time() - start
+    slowest = max(times, key=times.get)
+    print(f"slowest: {slowest}, {times[slowest]:.3f} s", file=sys.stderr)
 
 
 if __name__ == "__main__":

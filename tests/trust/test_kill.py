@@ -7,10 +7,10 @@ import time
 import pytest
 
 from onhand import ContextBuilder
-from tests.services import SERVICES, SETTINGS
+from tests.services import SETTINGS
 from tests.support.cli import as_environment
 from tests.support.docs import ROOT
-from tests.trust.writer import TENANT
+from tests.trust.writer import TENANT, WRITERS
 
 pytestmark = [pytest.mark.anyio, pytest.mark.load]
 
@@ -26,7 +26,7 @@ def write_until_killed(settings, first, pause):
     ) as writer:
         try:
             lines = []
-            while {line.split()[0] for line in lines} != set(SERVICES):
+            while {line.split()[0] for line in lines} != set(WRITERS):
                 lines.append(writer.stdout.readline())
                 assert lines[-1], "the writer ended by itself"
             time.sleep(pause)
@@ -37,12 +37,12 @@ def write_until_killed(settings, first, pause):
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_sigkill_loses_nothing_that_was_acknowledged(engine_settings, size):
-    chance, acknowledged = random.Random(0), {name: set() for name in SERVICES}
+    chance, acknowledged = random.Random(0), {name: set() for name in WRITERS}
     for round in range(size(3, 100)):
         for name, n in write_until_killed(engine_settings, round * 10_000, chance.random() / 20):
             acknowledged[name].add(int(n))
     print("acknowledged writes:", {name: len(numbers) for name, numbers in acknowledged.items()})
     async with ContextBuilder(engine_settings | SETTINGS).build() as runtime:
         async with runtime.context(tenant=TENANT) as ctx:
-            for name, service in SERVICES.items():
+            for name, service in WRITERS.items():
                 assert not acknowledged[name] - await service.read(ctx), name

@@ -17,4 +17,4 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory(sqlite_settings, tm
         text=True,
     ).splitlines()
     assert [line for line in outcomes if not line.endswith(": refused")] == []
-    assert len(outcomes) == 13 * 5 + 17
+    assert len(outcomes) == 13 * 5 + 17 + 14

@@ -16,12 +16,14 @@ import pytest
 
 from onhand import Context, Inject, ServiceError, ToolCall, Toolset, agent, provides, tool
 from onhand.capabilities import KeyValue, Sandbox, Thread
+from onhand_plugins.database.sqlite import READERS
 from tests.support.fakes import gather
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.load]
 
 AT_ONCE = 50
+MAX_THREADS = 40
 COMMAND_EVERY = 1000
 SLEEP = ["sleep", f"600.{os.getpid()}"]
 
@@ -135,7 +137,8 @@ def resources():
 
 async def test_memory_stays_flat_and_nothing_leaks(onhand_builder, tmp_path, size, monkeypatch):
     monkeypatch.setattr(logging.getLogger("onhand.context"), "disabled", True)  # pytest keeps logs
-    total, outcomes, numbers, memory = size(4000, 200_000), Counter(), count(), []
+    total, outcomes, numbers = size(4000, 200_000), Counter(), count()
+    memory, in_use = [], []
     (tmp_path / "work").mkdir()
     onhand_builder.provide(held).provide(broken).use(Sandbox, "unconfined")
     onhand_builder.configure({"workspace": {"root": tmp_path / "work", "tenants": "shared"}})
@@ -151,12 +154,22 @@ async def test_memory_stays_flat_and_nothing_leaks(onhand_builder, tmp_path, siz
             await until(lambda: not runtime._host.contexts)
             gc.collect()
             memory.append((sys.getallocatedblocks(), psutil.Process().memory_info().rss))
+            in_use.append(resources())
         assert Held.open == 0
         assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == SLEEP]
     after = resources()
     print("blocks and bytes after each quarter:", memory)
 
     assert outcomes == {"heard": -(-total // 3), "background": total // 5}
+    # While the runtime lives, only its pools may have grown: the readers and the tools' threads.
+    first, last = in_use[0], in_use[-1]
+    print(
+        "tasks, files and threads:", [(r["tasks"], r["files"], len(r["threads"])) for r in in_use]
+    )
+    assert last["tasks"] <= first["tasks"]
+    assert last["files"] <= first["files"] + 2 * READERS
+    assert len(last["threads"]) <= len(before["threads"]) + 1 + READERS + MAX_THREADS
+    assert last["processes"] <= first["processes"]
     assert after["tasks"] <= before["tasks"]
     assert after["files"] <= before["files"]
     assert not [t for t in after["threads"] - before["threads"] if t.name.startswith("onhand")]

@@ -11,19 +11,21 @@ import anyio
 
 from onhand import ContextBuilder
 from tests.services import SERVICES, SETTINGS
+from tests.trust import joined
 
 TENANT = "org:killed"
+WRITERS = {**SERVICES, "joined": joined}
 
 
 async def main(first):
     async def keep_writing(name):
         for n in count(first):
-            await SERVICES[name].write(ctx, n)
+            await WRITERS[name].write(ctx, n)
             os.write(1, f"{name} {n}\n".encode())
 
     async with ContextBuilder(SETTINGS).build() as runtime, runtime.context(tenant=TENANT) as ctx:
         async with anyio.create_task_group() as tasks:
-            for name in SERVICES:
+            for name in WRITERS:
                 tasks.start_soon(keep_writing, name)
 
 

@@ -16,7 +16,7 @@ def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
 
 
-def test_importing_and_building_onhand_imports_no_host():
+def test_importing_and_building_onhand_imports_no_host_and_no_extra():
     done = python(
         "import sys, onhand, onhand.capabilities, onhand.cli, onhand.integrations\n"
         "with onhand.ContextBuilder().build_sync(): print(*sys.modules)"
@@ -25,6 +25,8 @@ def test_importing_and_building_onhand_imports_no_host():
     assert "onhand_plugins" in imported, done.stderr
     hosts = {"pydantic_ai", "agents", "openai", "mcp", "mcp_types", "uvicorn", "starlette"}
     assert not imported & {*hosts, "langchain", "langchain_core", "langgraph"}
+    stores = {"psycopg", "redis", "numpy", "fastembed", "httpx2", "jwt", "cryptography", "cronsim"}
+    assert not imported & {*stores, "playwright", "mss", "pyperclip", "aiosmtplib", "opentelemetry"}
 
 
 @pytest.mark.parametrize("integration", HOSTS)
