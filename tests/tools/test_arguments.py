@@ -1,13 +1,14 @@
 import json
-from collections.abc import Iterable
-from typing import Annotated, Any
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from onhand import Context, tool
+from onhand import Context, DefinitionError, tool
 
 pytestmark = pytest.mark.anyio
 
@@ -161,6 +162,33 @@ async def test_arguments_are_never_changed_silently(send):
 
 class Batch(BaseModel):
     numbers: Iterable[int]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    numbers: Iterable[int]
+
+
+class Pair(NamedTuple):
+    numbers: Iterable[int]
+
+
+async def test_iterable_in_a_dataclass_or_tuple_survives_being_shown():
+    @tool
+    async def total(bundle: Bundle, pair: Pair, plain: tuple[Iterable[int], int]):
+        return [sum(bundle.numbers), sum(pair.numbers), sum(plain[0])]
+
+    ctx = Context()
+    ctx.on("tool.started", lambda event: None)
+    sent = {"bundle": {"numbers": [1]}, "pair": [[2]], "plain": [[3], 0]}
+    assert (await total.execute(json.dumps(sent), context=ctx)).output == [1, 2, 3]
+
+
+async def test_generator_is_refused_as_an_argument():
+    async def total(numbers: Generator[int, None, None]): ...
+
+    with pytest.raises(DefinitionError, match="Generator for the parameter 'numbers'"):
+        _ = tool(total).parameters
 
 
 async def test_iterable_at_any_depth_is_validated_at_once_and_survives_being_shown():

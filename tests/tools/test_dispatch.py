@@ -233,3 +233,14 @@ async def test_forgotten_await_fails_the_call_and_the_log_says_so(ctx, caplog, w
     result = await giving(wrap(asyncio.sleep(0))).execute(context=ctx)
     assert result.error.kind == "failed"
     assert "add await" in caplog.text
+
+
+async def test_a_value_that_merely_can_be_awaited_is_shown_as_text(ctx):
+    class Row:
+        def __await__(self):
+            yield
+
+        def __str__(self):
+            return "row 7"
+
+    assert (await giving([Row()]).execute(context=ctx)).text == '["row 7"]'

@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import fields, is_dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -36,6 +38,12 @@ class Arguments:
 
     def __init__(self, arguments: Sequence[Argument], owner: str) -> None:
         self._arguments = {argument.name: argument for argument in arguments}
+        for argument in arguments:
+            if Generator in argument.classes:
+                raise DefinitionError(
+                    f"{owner}: a model can't send a Generator for the parameter {argument.name!r}",
+                    fix="annotate it as a list",
+                )
         try:
             self.adapter = _adapter(arguments)
         except PydanticUserError as error:
@@ -132,8 +140,8 @@ def describe(problems: Sequence[ErrorDetails], names: Iterable[str] = ()) -> str
 
 def _adapter(arguments: Sequence[Argument]) -> TypeAdapter[Any]:
     # A TypedDict, because a model's fields can't be called `json`, `copy` or `_private`.
-    fields = {argument.name: _field(argument) for argument in arguments}
-    shape = TypedDict("Arguments", fields)  # type: ignore[misc]
+    by_name = {argument.name: _field(argument) for argument in arguments}
+    shape = TypedDict("Arguments", by_name)  # type: ignore[misc]
     shape.__pydantic_config__ = ConfigDict(  # type: ignore[attr-defined]
         extra="forbid", allow_inf_nan=False, hide_input_in_errors=True
     )
@@ -144,7 +152,7 @@ def _adapter(arguments: Sequence[Argument]) -> TypeAdapter[Any]:
 
 def _field(argument: Argument) -> Any:
     annotation, default = argument.annotation, argument.default
-    if not argument.classes.isdisjoint((Iterable, Generator)):
+    if Iterable in argument.classes:
         annotation = Annotated[annotation, AfterValidator(_listed)]
     if default is EMPTY:
         return annotation
@@ -158,6 +166,13 @@ def _listed(value: Any) -> Any:
     """
     if isinstance(value, Iterator | list):
         return [_listed(item) for item in value]
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(map(_listed, value))  # a NamedTuple has `_make`
+    if is_dataclass(value) and not isinstance(value, type):
+        value = copy(value)
+        for field in fields(value):
+            if field.init:
+                object.__setattr__(value, field.name, _listed(getattr(value, field.name)))
     if isinstance(value, dict):
         return {key: _listed(item) for key, item in value.items()}
     if isinstance(value, BaseModel):

@@ -1,6 +1,7 @@
 """What a tool call gives back."""
 
-from collections.abc import AsyncIterator, Awaitable
+from asyncio import Future
+from collections.abc import AsyncGenerator, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -94,7 +95,7 @@ def _text(output: object) -> str:
 
 
 def _as_text(unknown: object) -> str:
-    if isinstance(unknown, Awaitable | AsyncIterator):
+    if isinstance(unknown, Coroutine | Future | AsyncGenerator):
         discard(unknown)
         raise UsageError(
             f"the result holds work that has not run: {unknown!r}", fix="add await, or async for"
