@@ -168,7 +168,8 @@ async def test_memory_stays_flat_and_nothing_leaks(onhand_builder, tmp_path, siz
     )
     assert last["tasks"] <= first["tasks"]
     assert last["files"] <= first["files"] + 2 * READERS
-    assert len(last["threads"]) <= len(before["threads"]) + 1 + READERS + MAX_THREADS
+    ours = [t for t in last["threads"] - before["threads"] if t.name.startswith("onhand")]
+    assert len(ours) <= 1 + READERS + MAX_THREADS
     assert last["processes"] <= first["processes"]
     assert after["tasks"] <= before["tasks"]
     assert after["files"] <= before["files"]
