@@ -155,6 +155,8 @@ async def test_memory_stays_flat_and_nothing_leaks(onhand_builder, tmp_path, siz
             gc.collect()
             memory.append((sys.getallocatedblocks(), psutil.Process().memory_info().rss))
             in_use.append(resources())
+        # A listener may outlast its context for a moment.
+        await until(lambda: len(anyio.get_running_tasks()) <= in_use[0]["tasks"], patience=30)
         assert Held.open == 0
         assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == SLEEP]
     after = resources()
@@ -166,7 +168,6 @@ async def test_memory_stays_flat_and_nothing_leaks(onhand_builder, tmp_path, siz
     print(
         "tasks, files and threads:", [(r["tasks"], r["files"], len(r["threads"])) for r in in_use]
     )
-    assert last["tasks"] <= first["tasks"]
     assert last["files"] <= first["files"] + 2 * READERS
     ours = [t for t in last["threads"] - before["threads"] if t.name.startswith("onhand")]
     assert len(ours) <= 1 + READERS + MAX_THREADS
