@@ -26,6 +26,7 @@ def seconds(program, folder):
     """In a new interpreter, not counting its own start. Bytecode and the page cache are warm."""
     timed = f"from time import perf_counter as t\nstart = t()\n{program}\nprint(t() - start)"
     environment = {**os.environ, "XDG_DATA_HOME": str(folder)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # the first round compiles the dependencies
     return float(subprocess.check_output([sys.executable, "-c", timed], env=environment))
 
 
