@@ -74,6 +74,9 @@ class Loop:
 
     def call_soon(self, function: Callable[..., object], *args: object) -> None:
         """Has the loop call `function`, without waiting. A loop that has ended ignores it."""
+        if self._is_asyncio and self.is_current():
+            self._native.call_soon(function, *args)  # waking the loop would give the GIL away
+            return
         with suppress(RuntimeError):
             self._schedule(function, *args)
 

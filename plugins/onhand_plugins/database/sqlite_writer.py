@@ -17,7 +17,7 @@ from onhand_plugins.database.watchers import Watchers
 
 MAX_GROUP = 256  # so that a flood of writes can't keep other processes out for long
 MAX_JOINED = 64  # each number of items makes a statement of its own, to prepare and to keep
-ANSWERS_AT_ONCE = 32  # so that the tasks of a group don't all run before the loop's other work
+ANSWERS_AT_ONCE = 8  # so that the tasks of a group don't all run before the loop's other work
 
 
 class Write:
