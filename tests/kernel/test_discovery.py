@@ -188,3 +188,14 @@ async def test_tools_are_selected_by_name_or_plugin():
 async def test_plugin_without_hooks_gets_a_warning(caplog):
     async with ContextBuilder(discover=False).plugin(object(), "idle").build():
         assert "'idle' has no @onhand.hookimpl hook" in caplog.text
+
+
+async def test_version_that_another_hides_on_the_path_is_passed_over(install, tmp_path):
+    install("good", GOOD)
+    hidden = tmp_path / "later" / "sample_good-0.9.dist-info"
+    hidden.mkdir(parents=True)
+    (hidden / "METADATA").write_text("Name: sample-good\nVersion: 0.9\n")
+    (hidden / "entry_points.txt").write_text("[sample]\ngood = sample_good.old\n")
+    sys.path.append(str(hidden.parent))  # `install` has the path restored
+    async with discovering().build() as runtime:
+        assert states(runtime) == {"good": ("loaded", None)}

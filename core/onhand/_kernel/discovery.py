@@ -16,7 +16,7 @@ from onhand._kernel.providers import Provider
 from onhand.tools import Middleware, Tool, Toolset
 
 if TYPE_CHECKING:
-    from importlib_metadata import Distribution
+    from importlib_metadata import Distribution, EntryPoint
 
 logger = logging.getLogger("onhand")
 
@@ -78,8 +78,18 @@ def find_plugins(
     return plugins
 
 
+class _Manager(pluggy.PluginManager):
+    """Passes over names like `__doc__`, on which pluggy would spend much of a build."""
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
+        return None if name.startswith("__") else super().parse_hookimpl_opts(plugin, name)
+
+    def parse_hookspec_opts(self, module_or_class: Any, name: str) -> pluggy.HookspecOpts | None:
+        return None if name.startswith("__") else super().parse_hookspec_opts(module_or_class, name)
+
+
 def new_manager(hookspecs: Collection[Any]) -> pluggy.PluginManager:
-    manager = pluggy.PluginManager("onhand")
+    manager = _Manager("onhand")
     for namespace in (hooks, *hookspecs):
         manager.add_hookspecs(namespace)
     return manager
@@ -88,11 +98,8 @@ def new_manager(hookspecs: Collection[Any]) -> pluggy.PluginManager:
 def _installed(groups: Iterable[str], is_wanted: Callable[[str], bool]) -> Iterator[Plugin]:
     if not groups:
         return
-    import importlib_metadata  # slow to import, and not needed with discover=False
-
-    entry_points = importlib_metadata.entry_points()
     seen: set[str] = set()
-    for entry in (entry for group in groups for entry in entry_points.select(group=group)):
+    for entry in (entry for group in groups for entry in _entry_points(group)):
         if entry.value in seen:
             continue
         seen.add(entry.value)
@@ -100,6 +107,19 @@ def _installed(groups: Iterable[str], is_wanted: Callable[[str], bool]) -> Itera
         if plugin.active:
             plugin.attempt(partial(_load, plugin, entry.load))
         yield plugin
+
+
+def _entry_points(group: str) -> Iterator["EntryPoint"]:
+    """As `entry_points(group=...)`, in half the time: it parses only files that name the group."""
+    import importlib_metadata  # slow to import, and not needed with discover=False
+
+    names = set()
+    for distribution in importlib_metadata.distributions():
+        if group in (distribution.read_text("entry_points.txt") or ""):
+            name = distribution._normalized_name  # `name` would parse all of its metadata
+            if name not in names:  # of two versions on the path, Python imports the first
+                names.add(name)
+                yield from distribution.entry_points.select(group=group)
 
 
 @lru_cache(maxsize=1)  # reading it parses the whole README, and the built-in plugins share one

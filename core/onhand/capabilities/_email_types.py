@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 from onhand import InvalidInput, LimitExceeded, ServiceError
+from onhand.capabilities._value import Value
 from onhand.toolkit import check_name, check_text
 
 MAX_MESSAGE_BYTES = 35 * 1024 * 1024  # what 25 MiB of content become in base64
@@ -55,8 +56,8 @@ class EmailMailbox(NamedTuple):
         return f'"{quoted}" <{self.address}>' if self.name else self.address
 
 
-@dataclass(frozen=True)
-class EmailAttachment:
+@dataclass(frozen=True, eq=False, repr=False)
+class EmailAttachment(Value):
     """A file in a message."""
 
     filename: str
@@ -64,8 +65,8 @@ class EmailAttachment:
     content_type: str = "application/octet-stream"
 
 
-@dataclass(frozen=True)
-class EmailInfo:
+@dataclass(frozen=True, eq=False, repr=False)
+class EmailInfo(Value):
     """A stored message, without its content.
 
     `refused` gives the server's answer for each recipient that it refused. `error` says why a
@@ -89,7 +90,7 @@ class EmailInfo:
     error: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class EmailMessage(EmailInfo):
     """A stored message with its content. `raw` is exactly what was sent or received."""
 
@@ -99,8 +100,8 @@ class EmailMessage(EmailInfo):
     raw: bytes = field(default=b"", repr=False)
 
 
-@dataclass(frozen=True)
-class EmailAddress:
+@dataclass(frozen=True, eq=False, repr=False)
+class EmailAddress(Value):
     """An address that a tenant owns. Each message to it is announced on `queue`, if given."""
 
     address: str

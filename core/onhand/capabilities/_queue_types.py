@@ -14,6 +14,7 @@ from typing import (
 )
 
 from onhand import Conflict, InvalidInput, LimitExceeded
+from onhand.capabilities._value import Value
 from onhand.toolkit import (
     Duration,
     check_name,
@@ -55,8 +56,8 @@ class QueueMessageOptions(TypedDict, total=False):
     partition_key: str | None
 
 
-@dataclass(frozen=True)
-class QueueDraft:
+@dataclass(frozen=True, eq=False, repr=False)
+class QueueDraft(Value):
     """A message to publish, checked and encoded when it is made.
 
     A higher `priority` goes first. `ttl` counts from the end of `delay`. A repeated
@@ -92,16 +93,16 @@ class QueueDraft:
         return not isinstance(self.payload, bytes | bytearray)
 
 
-@dataclass(frozen=True)
-class QueueReceipt:
+@dataclass(frozen=True, eq=False, repr=False)
+class QueueReceipt(Value):
     """A published message's id. For a `duplicate`, it is that of the first with the key."""
 
     id: str
     duplicate: bool = False
 
 
-@dataclass(frozen=True)
-class QueueEntry:
+@dataclass(frozen=True, eq=False, repr=False)
+class QueueEntry(Value):
     """A stored message.
 
     `attempts` counts its deliveries, and `lapses` those that got no answer. `reason` says why the
@@ -130,7 +131,7 @@ class QueueEntry:
         return value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class QueueMessage(QueueEntry):
     """A message that is leased to you for `visibility` seconds. Answer it once, within them.
 
@@ -190,8 +191,8 @@ class QueueOptions(TypedDict, total=False):
     idempotency_window: Duration | None
 
 
-@dataclass(frozen=True)
-class QueueInfo:
+@dataclass(frozen=True, eq=False, repr=False)
+class QueueInfo(Value):
     """A queue with the options that are in force. Durations are in seconds."""
 
     name: str
@@ -208,8 +209,8 @@ class QueueInfo:
     idempotency_window: float
 
 
-@dataclass(frozen=True)
-class QueueStats:
+@dataclass(frozen=True, eq=False, repr=False)
+class QueueStats(Value):
     """How many messages are in each state. `blocked` ones wait behind another of a partition."""
 
     ready: int = 0

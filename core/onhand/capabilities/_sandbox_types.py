@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, TypeAlias
 
+from onhand.capabilities._value import Value
 from onhand.toolkit import Duration
 
 OnOutput: TypeAlias = Callable[[str], Awaitable[object] | None]
 
 
-@dataclass(frozen=True)
-class SandboxResult:
+@dataclass(frozen=True, eq=False, repr=False)
+class SandboxResult(Value):
     """How a command ended. One that a signal ended has the code 128 plus the signal's number.
 
     Long output keeps its start and its end around a line that says how much is missing, and
@@ -32,8 +33,8 @@ class SandboxResult:
         return self.exit_code == 0 and not self.timed_out
 
 
-@dataclass(frozen=True)
-class SandboxCommand:
+@dataclass(frozen=True, eq=False, repr=False)
+class SandboxCommand(Value):
     """A command as a backend gets it, checked. `None` leaves a choice to the backend's settings."""
 
     script: str
@@ -47,8 +48,8 @@ class SandboxCommand:
     on_stderr: OnOutput | None = None
 
 
-@dataclass(frozen=True)
-class SandboxJobStatus:
+@dataclass(frozen=True, eq=False, repr=False)
+class SandboxJobStatus(Value):
     """A job's state, its exit code once it has ended, and the host's port for each exposed one."""
 
     state: Literal["running", "exited", "stopped", "timed_out"]
@@ -61,8 +62,8 @@ class SandboxJobStatus:
         return self.state == "running"
 
 
-@dataclass(frozen=True)
-class SandboxJobOutput:
+@dataclass(frozen=True, eq=False, repr=False)
+class SandboxJobOutput(Value):
     """Part of a job's output. Pass `cursor` back as `since` for what follows it."""
 
     text: str
@@ -101,8 +102,8 @@ class SandboxJob(ABC):
         """
 
 
-@dataclass(frozen=True)
-class SandboxInfo:
+@dataclass(frozen=True, eq=False, repr=False)
+class SandboxInfo(Value):
     """What is known of a disposable sandbox."""
 
     id: str
@@ -111,8 +112,8 @@ class SandboxInfo:
     metadata: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class SandboxSnapshot:
+@dataclass(frozen=True, eq=False, repr=False)
+class SandboxSnapshot(Value):
     """A copy of a disposable sandbox's files, kept until it is deleted."""
 
     id: str

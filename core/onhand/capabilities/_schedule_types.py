@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from onhand import InvalidInput, LimitExceeded
 from onhand.capabilities._queue_types import MAX_ATTEMPTS, QueueDraft, whole_number
+from onhand.capabilities._value import Value
 from onhand.toolkit import (
     Duration,
     check_name,
@@ -43,8 +44,8 @@ _METHODS = ("POST", "PUT", "PATCH", "DELETE", "GET")
 _OUR_HEADERS = r"host|content-(length|type)|transfer-encoding|webhook-.*"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Timetable:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Timetable(Value):
     """When something runs: by `cron` in `timezone`, `every` so long, or once `at` a time.
 
     No run is before `start_at` or after `end_at`. Intervals count from `start_at`.
@@ -128,8 +129,8 @@ def _next_by_cron(cron: str, after: datetime) -> datetime | None:
     return next((run.astimezone(UTC) for run in runs if run.timestamp() > after.timestamp()), None)
 
 
-@dataclass(frozen=True)
-class QueueDestination:
+@dataclass(frozen=True, eq=False, repr=False)
+class QueueDestination(Value):
     """Publishes a JSON payload. The message's metadata gains `schedule` and `scheduled_at`."""
 
     queue: str
@@ -149,8 +150,8 @@ class QueueDestination:
         _keep_as_json(self, "metadata", dict(self.metadata or {}), MAX_METADATA_BYTES)
 
 
-@dataclass(frozen=True)
-class HttpDestination:
+@dataclass(frozen=True, eq=False, repr=False)
+class HttpDestination(Value):
     """Sends a signed request to a host that the settings allow, until it answers with 2xx."""
 
     url: str = field(repr=False)
@@ -174,8 +175,8 @@ class HttpDestination:
         _check_patience(self)
 
 
-@dataclass(frozen=True)
-class SandboxDestination:
+@dataclass(frozen=True, eq=False, repr=False)
+class SandboxDestination(Value):
     """Runs a shell command in the sandbox of the schedule's tenant."""
 
     command: str = field(repr=False)
@@ -238,8 +239,8 @@ def _check_headers(headers: Mapping[str, str]) -> None:
             raise InvalidInput(f"the header {name!r} holds a character that is not printable ASCII")
 
 
-@dataclass(frozen=True)
-class Schedule:
+@dataclass(frozen=True, eq=False, repr=False)
+class Schedule(Value):
     """A timetable with its destinations. `next_run_at` is `None` while paused, and at the end."""
 
     name: str
@@ -262,8 +263,8 @@ class Schedule:
         return timetable.next_after(time)
 
 
-@dataclass(frozen=True)
-class ScheduleDelivery:
+@dataclass(frozen=True, eq=False, repr=False)
+class ScheduleDelivery(Value):
     """What became of one run at one destination. `target` is the queue, host or "sandbox".
 
     `result` is the message's id, or the HTTP status or exit code with the start of the output.

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 from anyio import to_thread
 
 from onhand import Conflict, InvalidInput, LimitExceeded
+from onhand.capabilities._value import Value
 from onhand.toolkit import check_batch, encode_json
 
 T = TypeVar("T")
@@ -24,8 +25,8 @@ class StreamAborted(Conflict):
     """A stream ended before it was complete: it was aborted, or its writer failed or died."""
 
 
-@dataclass(frozen=True)
-class StreamSpec:
+@dataclass(frozen=True, eq=False, repr=False)
+class StreamSpec(Value):
     """What is fixed when a stream is created."""
 
     id: str
@@ -36,7 +37,7 @@ class StreamSpec:
     compressed: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class StreamInfo(StreamSpec):
     """A stream at one moment. `size` is the offset of its end; `reason`, why it was aborted."""
 
@@ -49,8 +50,8 @@ class StreamInfo(StreamSpec):
     expires_at: datetime | None
 
 
-@dataclass(frozen=True)
-class StreamChunk:
+@dataclass(frozen=True, eq=False, repr=False)
+class StreamChunk(Value):
     """What one write appended, from `offset` to `end`. To resume after it, read from `end`."""
 
     offset: int

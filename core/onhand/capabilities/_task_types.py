@@ -6,6 +6,7 @@ from datetime import date, datetime
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from onhand import InvalidInput
+from onhand.capabilities._value import Value
 from onhand.toolkit import check_name
 
 TaskType: TypeAlias = Literal["task", "bug", "feature", "enhancement", "epic"]
@@ -14,8 +15,8 @@ TaskStatus: TypeAlias = Literal["open", "in_progress", "done", "cancelled"]
 TaskSort: TypeAlias = Literal["created", "updated", "priority", "due", "title"]
 
 
-@dataclass(frozen=True)
-class TaskActor:
+@dataclass(frozen=True, eq=False, repr=False)
+class TaskActor(Value):
     """A person or an agent. As text it is `human:ID` or `agent:ID`."""
 
     kind: Literal["human", "agent"]
@@ -37,8 +38,8 @@ class TaskActor:
         return TaskActor(kind, name)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Task:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Task(Value):
     """A piece of work. Its `id` counts from 1 for each tenant, and is never used again.
 
     `blocked_by` are those of `depends_on` that are neither closed nor deleted.
@@ -93,8 +94,8 @@ class TaskEdits(TaskFields, total=False):
     remove_depends_on: Collection[int]
 
 
-@dataclass(frozen=True, kw_only=True)
-class TaskFilter:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TaskFilter(Value):
     """Picks the tasks that meet every condition given. `None` is no condition.
 
     Of several ids, statuses, types or priorities, a task needs one; of `tags`, all. Each word of
@@ -122,8 +123,8 @@ class TaskFilter:
     updated_after: datetime | None = None
 
 
-@dataclass(frozen=True)
-class TaskComment:
+@dataclass(frozen=True, eq=False, repr=False)
+class TaskComment(Value):
     """A remark on a task."""
 
     id: int
@@ -134,8 +135,8 @@ class TaskComment:
     updated_at: datetime
 
 
-@dataclass(frozen=True)
-class TaskAttachment:
+@dataclass(frozen=True, eq=False, repr=False)
+class TaskAttachment(Value):
     """A file on a task, without its `size` bytes."""
 
     id: int
@@ -147,8 +148,8 @@ class TaskAttachment:
     created_at: datetime
 
 
-@dataclass(frozen=True)
-class TaskChange:
+@dataclass(frozen=True, eq=False, repr=False)
+class TaskChange(Value):
     """One line of a task's changelog. `old` and `new` are in JSON's types.
 
     `field` is a field's name, `created`, or `comment` or `attachment`, whose values are ids.
@@ -163,8 +164,8 @@ class TaskChange:
     changed_at: datetime
 
 
-@dataclass(frozen=True)
-class TaskActivity:
+@dataclass(frozen=True, eq=False, repr=False)
+class TaskActivity(Value):
     """How often each thing happened on one day."""
 
     day: date

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from onhand import InvalidInput, LimitExceeded
+from onhand.capabilities._value import Value
 from onhand.toolkit import (
     check_batch,
     check_name,
@@ -32,8 +33,8 @@ _OPERATORS: Mapping[str, Comparison] = {
 }
 
 
-@dataclass(frozen=True)
-class VectorCondition:
+@dataclass(frozen=True, eq=False, repr=False)
+class VectorCondition(Value):
     """A test of one field, which one of its values must pass; `not in` is the opposite of `in`.
 
     An ordering has one of `values`, and passes only numbers or only strings, by code point.
@@ -50,8 +51,8 @@ class VectorCondition:
         return [member for member in members if not isinstance(member, list | dict)]
 
 
-@dataclass(frozen=True)
-class VectorFilter:
+@dataclass(frozen=True, eq=False, repr=False)
+class VectorFilter(Value):
     """Passes what passes all of its parts, or any. With no parts that is everything, or nothing."""
 
     needs: Literal["all", "any"]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from onhand import Conflict, InvalidInput, LimitExceeded
 from onhand.capabilities._embedder import MAX_DOCUMENT_BYTES
+from onhand.capabilities._value import Value
 from onhand.capabilities._vector_filter import MAX_METADATA_BYTES, VectorCondition
 from onhand.toolkit import (
     Duration,
@@ -27,8 +28,8 @@ MAX_DIMENSION = 16_000
 MAX_BATCH_BYTES = 64 * 1024 * 1024
 
 
-@dataclass(frozen=True)
-class VectorItem:
+@dataclass(frozen=True, eq=False, repr=False)
+class VectorItem(Value):
     """Something to store: a document, an embedding, or both. A lone document gets embedded."""
 
     key: str
@@ -38,8 +39,8 @@ class VectorItem:
     ttl: Duration | None = None
 
 
-@dataclass(frozen=True)
-class _Stored:
+@dataclass(frozen=True, eq=False, repr=False)
+class _Stored(Value):
     key: str
     document: str | None
     metadata: dict[str, Any]
@@ -47,22 +48,22 @@ class _Stored:
     expires_at: datetime | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class VectorEntry(_Stored):
     """A stored item. Its embedding comes back with the precision of 32-bit floats."""
 
     embedding: list[float] = field(repr=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class VectorHit(_Stored):
     """An item that a search found. `score` is its cosine similarity, from -1 to 1."""
 
     score: float
 
 
-@dataclass(frozen=True)
-class VectorStats:
+@dataclass(frozen=True, eq=False, repr=False)
+class VectorStats(Value):
     """A namespace's model, its live items, and their bytes."""
 
     name: str

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from pydantic import SecretStr
 
 from onhand import Auth, Capability, OnhandError, Org, TenantScoped, User
+from onhand.capabilities._value import Value
 from onhand.toolkit import Duration, Page
 
 __all__ = [
@@ -44,8 +45,8 @@ class Authenticator(Capability, name="authenticator"):
         """
 
 
-@dataclass(frozen=True)
-class Credential:
+@dataclass(frozen=True, eq=False, repr=False)
+class Credential(Value):
     """An API key or a session, without its token."""
 
     id: str
@@ -59,7 +60,7 @@ class Credential:
     revoked_at: datetime | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class IssuedCredential(Credential):
     """A new credential with its token, which is not stored and can't be shown again."""
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from onhand import Capability, DefinitionError, Misconfigured
+from onhand.capabilities._value import Value
 from onhand.capabilities.health import HealthCheck
 
 __all__ = ["Connection", "Database", "DatabaseWatcher", "Schema"]
@@ -90,8 +91,8 @@ class Connection(ABC):
 Migration: TypeAlias = Sequence[str] | Callable[[Connection], object]
 
 
-@dataclass(frozen=True)
-class Schema:
+@dataclass(frozen=True, eq=False, repr=False)
+class Schema(Value):
     """One plugin's tables. Its version is the number of `migrations`, so only ever append.
 
     A migration is a list of statements, or a function. `tables` are those that hold users' data,

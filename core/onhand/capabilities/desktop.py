@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from onhand import Capability, Image
+from onhand.capabilities._value import Value
 
 __all__ = ["Desktop", "DesktopPreviewError"]
 
 
-@dataclass(frozen=True)
-class DesktopPreviewError:
+@dataclass(frozen=True, eq=False, repr=False)
+class DesktopPreviewError(Value):
     """Something that went wrong in the previewed page. `str()` gives a line for a model.
 
     Errors are equal if they differ only in `line`, `count` and `late`, so one that an edit

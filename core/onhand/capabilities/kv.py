@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple, TypeVar, overload
 
 from onhand import Capability, Conflict, InvalidInput, LimitExceeded, TenantScoped
 from onhand.capabilities._counting import adding
+from onhand.capabilities._value import Value
 from onhand.toolkit import (
     Duration,
     Page,
@@ -45,8 +46,8 @@ MAX_VALUE_BYTES = 16 * 1024 * 1024
 MAX_BATCH_BYTES = 64 * 1024 * 1024
 
 
-@dataclass(frozen=True)
-class KeyInfo:
+@dataclass(frozen=True, eq=False, repr=False)
+class KeyInfo(Value):
     """What is known of a key. `size` is that of its value, in bytes."""
 
     key: str
@@ -56,15 +57,15 @@ class KeyInfo:
     expires_at: datetime | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class KeyEntry(KeyInfo):
     """A key with its value."""
 
     value: Any
 
 
-@dataclass(frozen=True)
-class KeyValueStats:
+@dataclass(frozen=True, eq=False, repr=False)
+class KeyValueStats(Value):
     """A namespace's live keys, the bytes of their values, and its default TTL in seconds."""
 
     name: str

@@ -15,6 +15,7 @@ import anyio
 
 from onhand import Capability, Conflict, LockLost, TenantScoped, UsageError
 from onhand.capabilities._leases import alongside, keep_renewing, tidy, trusted_until
+from onhand.capabilities._value import Value
 from onhand.toolkit import Duration, check_name, new_id, seconds, tenant_column
 
 __all__ = ["LockInfo", "LockTimeout", "Locks"]
@@ -28,8 +29,8 @@ class LockTimeout(Conflict, TimeoutError):
     """Someone else held the lock for as long as the caller would wait."""
 
 
-@dataclass(frozen=True)
-class LockInfo:
+@dataclass(frozen=True, eq=False, repr=False)
+class LockInfo(Value):
     """A lock that is held: its holder's fencing token, and when it ends unless it is renewed."""
 
     name: str

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from onhand import Capability, Context, InvalidInput, LimitExceeded, TenantScoped
 from onhand.capabilities._counting import adding
+from onhand.capabilities._value import Value
 from onhand.capabilities.kv import EncodedValue
 from onhand.toolkit import Page, check_name, decode_json, encode_json
 
@@ -33,8 +34,8 @@ ThreadValue: TypeAlias = EncodedValue | list[bytes]
 """A value as a backend keeps it. A list is the JSON of each item, so that it can grow cheaply."""
 
 
-@dataclass(frozen=True)
-class ThreadInfo:
+@dataclass(frozen=True, eq=False, repr=False)
+class ThreadInfo(Value):
     """What is known of a thread. `user_id` is `None` for an anonymous caller's."""
 
     id: str

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from onhand import Capability, InvalidInput, NotFound, TenantScoped
+from onhand.capabilities._value import Value
 from onhand.toolkit import Duration, Page
 
 __all__ = ["Workspace", "WorkspaceEntry", "WorkspacePath"]
@@ -17,8 +18,8 @@ __all__ = ["Workspace", "WorkspaceEntry", "WorkspacePath"]
 WorkspacePath: TypeAlias = str | PathLike[str]
 
 
-@dataclass(frozen=True)
-class WorkspaceEntry:
+@dataclass(frozen=True, eq=False, repr=False)
+class WorkspaceEntry(Value):
     """One entry of a workspace. `path` starts at the top, with forward slashes."""
 
     path: str
