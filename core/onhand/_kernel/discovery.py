@@ -16,7 +16,7 @@ from onhand._kernel.providers import Provider
 from onhand.tools import Middleware, Tool, Toolset
 
 if TYPE_CHECKING:
-    from importlib_metadata import Distribution, EntryPoint
+    from importlib_metadata import EntryPoint, IDistribution
 
 logger = logging.getLogger("onhand")
 
@@ -26,7 +26,7 @@ class Plugin:
     """One plugin and its offers, or the `problem` that keeps it out."""
 
     name: str
-    origin: "Distribution | None" = None
+    origin: "IDistribution | None" = None
     namespace: object = None
     disabled: bool = False
     problem: str | None = None
@@ -116,14 +116,15 @@ def _entry_points(group: str) -> Iterator["EntryPoint"]:
     names = set()
     for distribution in importlib_metadata.distributions():
         if group in (distribution.read_text("entry_points.txt") or ""):
-            name = distribution._normalized_name  # `name` would parse all of its metadata
+            # `name` parses all of the metadata, but is the only one that every finder must give.
+            name = getattr(distribution, "_normalized_name", None) or distribution.name
             if name not in names:  # of two versions on the path, Python imports the first
                 names.add(name)
                 yield from distribution.entry_points.select(group=group)
 
 
 @lru_cache(maxsize=1)  # reading it parses the whole README, and the built-in plugins share one
-def _name_and_version(distribution: "Distribution") -> str:
+def _name_and_version(distribution: "IDistribution") -> str:
     return f"{distribution.name} {distribution.version}"
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import os
 import socket
 import subprocess
 import sys
@@ -197,7 +198,7 @@ async def test_killed_program_leaves_no_stand_in(root, tmp_path, repository):
             assert set(root.rglob("*")) > expected
         finally:
             program.kill()
-    await until(lambda: set(root.rglob("*")) == expected)
+    await until(lambda: paths_in(root) == expected)
 
 
 async def test_killed_program_leaves_no_process_and_the_next_clears_its_files(
@@ -217,3 +218,8 @@ async def test_killed_program_leaves_no_process_and_the_next_clears_its_files(
     async with open_sandbox() as sandbox:
         await sandbox.run("rm up")
     assert (abandoned.exists(), list(root.iterdir())) == (False, [])
+
+
+def paths_in(root):
+    """Unlike `rglob`, `os.walk` bears with a folder that is removed meanwhile."""
+    return {Path(top, name) for top, folders, files in os.walk(root) for name in folders + files}
