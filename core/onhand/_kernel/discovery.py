@@ -2,11 +2,11 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pluggy
 
@@ -37,7 +37,7 @@ class Plugin:
 
     @property
     def distribution(self) -> str | None:
-        return None if self.origin is None else _name_and_version(self.origin)
+        return None if self.origin is None else _name_and_version(cast(Hashable, self.origin))
 
     @property
     def active(self) -> bool:
