@@ -14,6 +14,7 @@ from typing import (
 )
 
 from onhand import Conflict, InvalidInput, LimitExceeded
+from onhand.capabilities._mappings import check_mapping
 from onhand.capabilities._value import Value
 from onhand.toolkit import (
     Duration,
@@ -257,6 +258,5 @@ def _encode_payload(payload: object) -> bytes:
 def _encode_metadata(metadata: object) -> bytes:
     if metadata is None:
         return b"{}"
-    if not isinstance(metadata, Mapping):
-        raise InvalidInput(f"metadata must be a mapping, not {type(metadata).__name__}")
-    return encode_json(dict(metadata), "the metadata", MAX_METADATA_BYTES)
+    values = dict(check_mapping(metadata, "metadata"))
+    return encode_json(values, "the metadata", MAX_METADATA_BYTES)

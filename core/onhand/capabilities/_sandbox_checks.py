@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from onhand import InvalidInput, LimitExceeded
+from onhand.capabilities._mappings import check_mapping
 from onhand.capabilities._sandbox_types import SandboxCommand
 from onhand.toolkit import Duration, check_batch, check_name, check_text, seconds
 
@@ -44,11 +45,6 @@ def checked_pairs(pairs: Mapping[str, str], what: str) -> dict[str, str]:
         check_text(value, f"{what}[{name!r}]", MAX_ENV_BYTES)
     check_text("".join(map("".join, pairs.items())), what, MAX_ENV_BYTES)
     return dict(pairs)
-
-
-def check_mapping(value: object, what: str) -> None:
-    if not isinstance(value, Mapping):
-        raise InvalidInput(f"{what} must be a mapping, not {type(value).__name__}")
 
 
 def check_listener(listener: object, what: str) -> None:

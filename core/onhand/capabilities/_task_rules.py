@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, get_args
 
 from onhand import InvalidInput, LimitExceeded
+from onhand.capabilities._mappings import check_mapping
 from onhand.capabilities._task_types import (
     Task,
     TaskActor,
@@ -124,9 +125,7 @@ def _flag(value: object, what: str) -> bool | None:
 
 
 def _metadata(value: object, what: str) -> Any:
-    if not isinstance(value, Mapping):
-        raise InvalidInput(f"{what} must be a mapping, not {type(value).__name__}")
-    return decode_json(encode_json(dict(value), what, MAX_TEXT_BYTES))
+    return decode_json(encode_json(dict(check_mapping(value, what)), what, MAX_TEXT_BYTES))
 
 
 def _search_text(text: str, what: str) -> str:

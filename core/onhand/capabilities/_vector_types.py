@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from onhand import Conflict, InvalidInput, LimitExceeded
 from onhand.capabilities._embedder import MAX_DOCUMENT_BYTES
+from onhand.capabilities._mappings import check_mapping
 from onhand.capabilities._value import Value
 from onhand.capabilities._vector_filter import MAX_METADATA_BYTES, VectorCondition
 from onhand.toolkit import (
@@ -137,9 +138,8 @@ def _record(item: VectorItem) -> VectorRecord:
 
 
 def _metadata(metadata: Mapping[str, Any] | None, what: str) -> bytes:
-    if not isinstance(metadata, Mapping | None):
-        raise InvalidInput(f"{what} must be a mapping, not {type(metadata).__name__}")
-    encoded = encode_json(dict(metadata or {}), what, MAX_METADATA_BYTES)
+    values = {} if metadata is None else dict(check_mapping(metadata, what))
+    encoded = encode_json(values, what, MAX_METADATA_BYTES)
     for name, value in decode_json(encoded).items():
         if check_name(name, f"a field's name in {what}").startswith("$"):
             raise InvalidInput(f"{what} has the field {name!r}, which reads as a filter's operator")

@@ -8,9 +8,9 @@ from typing import Any, Self
 import anyio
 
 from onhand import Capability, InvalidInput, TenantScoped
+from onhand.capabilities._mappings import check_mapping
 from onhand.capabilities._sandbox_checks import (
     check_listener,
-    check_mapping,
     check_max_output,
     checked_command,
     checked_content,

@@ -11,6 +11,7 @@ import anyio
 
 from onhand import Capability, Conflict, Context, InvalidInput, NotFound, TenantScoped
 from onhand.capabilities._leases import alongside, keep_renewing, tidy
+from onhand.capabilities._mappings import check_mapping
 from onhand.capabilities._stream_chunks import (
     StreamAborted,
     StreamChunk,
@@ -302,9 +303,8 @@ def _kind_of(content_type: str | None) -> StreamKind:
 
 
 def _metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    if not isinstance(metadata, Mapping | None):
-        raise InvalidInput(f"metadata must be a mapping, not {type(metadata).__name__}")
-    return dict(decode_json(encode_json(dict(metadata or {}), "the metadata", _MAX_METADATA_BYTES)))
+    values = {} if metadata is None else dict(check_mapping(metadata, "metadata"))
+    return dict(decode_json(encode_json(values, "the metadata", _MAX_METADATA_BYTES)))
 
 
 def _typed(value: Any) -> Any:

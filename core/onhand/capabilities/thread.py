@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from onhand import Capability, Context, InvalidInput, LimitExceeded, TenantScoped
 from onhand.capabilities._counting import adding
+from onhand.capabilities._mappings import check_mapping
 from onhand.capabilities._value import Value
 from onhand.capabilities.kv import EncodedValue
 from onhand.toolkit import Page, check_name, decode_json, encode_json
@@ -308,9 +309,8 @@ def _encode_items(values: Iterable[object]) -> list[bytes]:
 
 
 def _encode_metadata(metadata: Mapping[str, Any]) -> bytes:
-    if not isinstance(metadata, Mapping):
-        raise InvalidInput(f"metadata must be a mapping, not {type(metadata).__name__}")
-    return encode_json(dict(metadata), "the metadata", _MAX_METADATA_BYTES)
+    values = dict(check_mapping(metadata, "metadata"))
+    return encode_json(values, "the metadata", _MAX_METADATA_BYTES)
 
 
 def _decode(stored: ThreadValue, as_type: Any) -> Any:
