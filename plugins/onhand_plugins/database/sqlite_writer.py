@@ -50,6 +50,7 @@ class JointWrite(Write):
         self.function = function
         self.shared = shared
         self.item = item
+        hash(self.kind())  # here an error is the caller's, and not the end of the writer's thread
 
     def kind(self) -> Hashable:
         return self.function, self.shared
@@ -74,7 +75,6 @@ class Writer:
 
     async def submit(self, write: Write) -> Any:
         """The function's result, after the commit. If cancelled before its turn, it never runs."""
-        hash(write.kind())  # here an error is the caller's, and not the end of the thread
         answered, write.answer = self._loop.signal()
         self._waiting.put(write)
         try:

@@ -51,7 +51,7 @@ def find_dead(db: Connection, lane: Lane, ids: Sequence[str] | None) -> list[int
         rows = db.all(f"SELECT seq {_IN_STATE}", *lane, "dead")
     else:
         sql = f"SELECT seq {_IN_STATE} AND id IN ({placeholders(ids)})"
-        rows = db.all(sql, *lane, "dead", *ids) if ids else []
+        rows = db.all(sql, *lane, "dead", *ids)
     return sorted(seq for (seq,) in rows)
 
 
