@@ -71,6 +71,18 @@ async def test_broken_plugin_that_is_configured_fails_the_build(install):
             pass
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [{"audit": {"max_text": -1}}, {"oauth": {"timeout": 0}}, {"checkpoints": {"keep": 0}}],
+)
+async def test_wrong_setting_that_a_hook_reads_is_not_blamed_on_its_plugin(settings):
+    [section] = settings
+    with pytest.raises(Misconfigured, match=rf"^wrong setting {section}\.") as raised:
+        async with ContextBuilder(settings).build():
+            pass
+    assert "disable" not in str(raised.value)
+
+
 async def test_heavy_module_is_imported_only_when_its_service_is_used(install):
     install("good", GOOD)
     async with discovering().build() as runtime:

@@ -12,7 +12,7 @@ import pluggy
 
 from onhand._assembly import hooks
 from onhand._assembly.yielding import FIRST_PLUGINS, FIRST_TOOLS, is_built_in
-from onhand._errors import DefinitionError, did_you_mean, summarize
+from onhand._errors import DefinitionError, Misconfigured, did_you_mean, summarize
 from onhand._kernel.declarations.providers import Provider, spec_of
 from onhand.tools import Tool, Toolset
 from onhand.tools._definition import Policies
@@ -92,10 +92,24 @@ def find_plugins(
 def collect_offers(
     plugins: Sequence[Plugin], hookspecs: Collection[Any], settings: Callable[[Any], Any]
 ) -> None:
-    """Calls the hooks in which plugins offer things. `settings(cls)` gives a section."""
+    """Calls the hooks in which plugins offer things. `settings(cls)` gives a section.
+
+    A wrong setting is raised as it is, since the plugin that asked for it is not what is broken.
+    """
+    wrong: list[Misconfigured] = []
+
+    def section(cls: Any) -> Any:
+        try:
+            return settings(cls)
+        except Misconfigured as error:
+            wrong.append(error)
+            raise
+
     for plugin in plugins:
         if plugin.active:
-            plugin.attempt(partial(_collect, plugin, hookspecs, settings))
+            plugin.attempt(partial(_collect, plugin, hookspecs, section))
+    if wrong:
+        raise wrong[0]
 
 
 def tools_of(plugins: Sequence[Plugin]) -> Toolset:
