@@ -9,6 +9,7 @@ import struct
 import sys
 import time
 from functools import partial
+from io import BytesIO
 from zlib import crc32
 
 import anyio
@@ -88,6 +89,9 @@ async def entrances(runtime, ctx, huge, many):
             *(c.Threads, c.Checkpoints, c.Browser, c.GraphCheckpoints, c.Records, c.Transcripts),
         )
     ]
+    tenants, archive = await runtime.require(c.Tenants), await runtime.require(c.Archive)
+    export = BytesIO()
+    await archive.export_to(export)
     state = c.GraphCheckpoint("t", "", "1", None, b"", b"")
     write = c.TaskWrite("", "1", 0, "channel", huge)
     picture = png_header(9000)
@@ -179,6 +183,11 @@ async def entrances(runtime, ctx, huge, many):
         "graph's namespace": lambda t: graphs.put(state._replace(namespace=t)),
         "record key": lambda t: records.get("ns", t),
         "transcript's project": lambda t: transcripts.load(t, "s", ""),
+        "erased tenant": tenants.erase,
+        "erased user": lambda t: tenants.erase("t", t),
+        "skipped in an erasure": lambda t: tenants.erase("t", skip=[t]),
+        "skipped in an export": lambda t: archive.export_to(BytesIO(), skip=[t]),
+        "skipped in an import": lambda t: archive.import_from(BytesIO(export.getvalue()), skip=[t]),
     }
     others = {
         "task attachment": lambda: tasks.attach(task.id, "f", huge),
@@ -208,6 +217,10 @@ async def entrances(runtime, ctx, huge, many):
         "graph's write": lambda: graphs.put_writes("t", "", "1", [write]),
         "record": lambda: records.write([c.Record("ns", "k", huge)]),
         "transcript's entry": lambda: transcripts.append("p", "s", "", [(None, huge)]),
+        "transcript's summary": lambda: transcripts.append(
+            "p", "s", "", [(None, b"")], lambda _: huge
+        ),
+        "file past max_size": lambda: blobs.put("f", huge),
     }
     return values, texts, others
 

@@ -19,7 +19,7 @@ from onhand.capabilities import (
     ExternalTables,
     Schema,
 )
-from onhand.toolkit import did_you_mean
+from onhand.toolkit import check_name, did_you_mean
 from onhand_plugins.database import archive_external, catalog
 from onhand_plugins.database.archive_backends import outside_database
 from onhand_plugins.database.archive_format import (
@@ -155,7 +155,7 @@ class JsonLinesArchive(Archive):
         if skip:
             known |= {owner for owner, _, _ in await database.read(catalog.data_tables)}
         for name in skip:
-            if name not in known:
+            if check_name(name, "a name to skip") not in known:
                 raise InvalidInput(f"there is no {name!r} data to skip{did_you_mean(name, known)}")
         if missed := sorted(elsewhere.keys() - self._external.keys() - set(skip)):
             backends = ", ".join(f"{name} (provider {elsewhere[name]!r})" for name in missed)
@@ -233,6 +233,6 @@ def _by_schema(tables: Section, skip: Collection[str]) -> dict[str, list[Exporte
     for table in tables:
         sections.setdefault(table.heading.owner, []).append(table)
     for name in skip:
-        if name not in sections:
+        if check_name(name, "a name to skip") not in sections:
             raise InvalidInput(f"the export has no {name!r} to skip{did_you_mean(name, sections)}")
     return {name: section for name, section in sections.items() if name not in skip}

@@ -65,7 +65,9 @@ class DatabaseTranscripts(OnDatabase, Transcripts):
             numbered = enumerate(entries, end - len(entries))
             db.defer_many(INSERT, [(*key, position, *entry) for position, entry in numbered])
             if summarize is not None:
-                db.defer(SUMMARIZE, summarize(summary), *key)
+                summary = summarize(summary)
+                check_size(len(summary), "a transcript's summary")
+                db.defer(SUMMARIZE, summary, *key)
 
         if entries:
             await self._database.write_in_turn(write, ("transcript", key))

@@ -17,7 +17,7 @@ from onhand.capabilities import (
     Tenants,
     TenantsBackend,
 )
-from onhand.toolkit import did_you_mean, split_space
+from onhand.toolkit import check_name, did_you_mean, split_space
 from onhand_plugins.tenants.tables import Table, read_tables
 
 # Work that was under way, such as a schedule's run, may write to a store that was already erased.
@@ -90,7 +90,7 @@ class AllStores(TenantsBackend):
         undeclared |= set(await archive.outside()) - self._external.keys()
         known = {*undeclared, *not_started, *self._external, *(table.store for table in tables)}
         for name in skip:
-            if name not in known:
+            if check_name(name, "a name to skip") not in known:
                 raise InvalidInput(f"there is no {name!r} data to skip{did_you_mean(name, known)}")
         if missed := sorted(undeclared - set(skip)):
             raise StorageError(
