@@ -10,6 +10,7 @@ from onhand import ContextBuilder
 from tests.services import SETTINGS
 from tests.support.cli import as_environment
 from tests.support.docs import ROOT
+from tests.trust import checkpoints
 from tests.trust.writer import TENANT, WRITERS
 
 pytestmark = [pytest.mark.anyio, pytest.mark.load]
@@ -37,13 +38,14 @@ def write_until_killed(settings, first, pause):
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.pgvector
-async def test_sigkill_loses_nothing_that_was_acknowledged(engine_settings, size):
+async def test_sigkill_loses_nothing_that_was_acknowledged(engine_settings, size, tmp_path):
+    settings = engine_settings | checkpoints.settings(tmp_path / "work")
     chance, acknowledged = random.Random(0), {name: set() for name in WRITERS}
     for round in range(size(3, 1000)):
-        for name, n in write_until_killed(engine_settings, round * 10_000, chance.random() / 20):
+        for name, n in write_until_killed(settings, round * 10_000, chance.random() / 20):
             acknowledged[name].add(int(n))
     print("acknowledged writes:", {name: len(numbers) for name, numbers in acknowledged.items()})
-    async with ContextBuilder(engine_settings | SETTINGS).build() as runtime:
+    async with ContextBuilder(settings | SETTINGS).build() as runtime:
         async with runtime.context(tenant=TENANT) as ctx:
             for name, service in WRITERS.items():
                 assert not acknowledged[name] - await service.read(ctx), name

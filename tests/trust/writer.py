@@ -11,10 +11,10 @@ import anyio
 
 from onhand import ContextBuilder
 from tests.services import SERVICES, SETTINGS
-from tests.trust import joined
+from tests.trust import checkpoints, joined
 
 TENANT = "org:killed"
-WRITERS = {**SERVICES, "joined": joined}
+WRITERS = {**SERVICES, "joined": joined, "checkpoints": checkpoints}
 
 
 async def main(first):
