@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 
 from onhand import ContextBuilder
+from tests.release import acting, messages
 from tests.services import SERVICES, SETTINGS
 from tests.support.cli import onhand
 from tests.support.postgres import programs_folder, running_postgres
@@ -20,7 +21,9 @@ CONTENTS = {None: {1, 2}, "org:acme": {3}, "user:grün": {4}}
 
 
 async def fill(settings):
-    async with ContextBuilder(settings).build() as runtime:
+    async with ContextBuilder(settings | acting.SETTINGS).build() as runtime:
+        await acting.write(runtime)
+        await messages.write(runtime)
         for tenant, numbers in CONTENTS.items():
             async with runtime.context(tenant=tenant) as ctx:
                 for service in SERVICES.values():

@@ -2,6 +2,8 @@
 
 import pytest
 
+from onhand import ContextBuilder
+from tests.release import acting, messages
 from tests.release.restoring import check_whole_and_writable, restore_database, unpack
 from tests.release.stored import FOLDER
 from tests.services import SETTINGS
@@ -15,8 +17,16 @@ pytestmark = [
 ]
 
 
+async def check_everything(release, settings):
+    await check_whole_and_writable(release, settings)
+    if release.name != "0.1.0":  # In test_upgrade.py, 0.1.0 itself writes the unfinished messages.
+        async with ContextBuilder(settings | SETTINGS | acting.SETTINGS).build() as runtime:
+            await acting.check(runtime)
+            await messages.check(runtime)
+
+
 async def test_database_opens(release, engine_settings, request):
-    await check_whole_and_writable(release, restore_database(release, engine_settings, request))
+    await check_everything(release, restore_database(release, engine_settings, request))
 
 
 async def test_export_imports(release, engine_settings, tmp_path):
@@ -24,4 +34,4 @@ async def test_export_imports(release, engine_settings, tmp_path):
         "import", unpack(release, "export", tmp_path), settings=engine_settings | SETTINGS
     )
     assert done.returncode == 0, done.stderr
-    await check_whole_and_writable(release, engine_settings)
+    await check_everything(release, engine_settings)

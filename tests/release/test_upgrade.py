@@ -12,6 +12,7 @@ import pytest
 
 from onhand import Auth, ContextBuilder, User
 from onhand.capabilities import KeyValue, Queue
+from tests.release import messages
 from tests.release.restoring import check_whole_and_writable, restore_database
 from tests.release.stored import CONTENTS, FOLDER
 from tests.services import SERVICES, SETTINGS
@@ -119,6 +120,14 @@ async def test_an_old_worker_works_on_and_never_runs_a_message_with_a_caller(
     assert restarted.returncode == 1
     assert "upgrade the queue plugin" in restarted.stderr
     await check_whole_and_writable(RELEASE, old_project, CONTENTS | {TENANT: {1, 2}})
+
+
+async def test_leased_delayed_and_dead_messages_are_migrated(old_project, released):
+    environment = {**os.environ, **as_environment(old_project)}
+    subprocess.run([sys.executable, messages.__file__], env=environment, check=True)
+    assert old_onhand("queue", "list", settings=old_project).returncode == 0
+    async with ContextBuilder(old_project).build() as runtime:
+        await messages.check(runtime)
 
 
 async def test_what_it_wrote_to_redis_is_whole(redis_settings, released, tmp_path):
