@@ -43,10 +43,24 @@ def _link_bases(scope):
 
 def breaks(baseline, new):
     """How `new` would break a program that was written against the baseline."""
-    changes = griffe.find_breaking_changes(recorded(baseline), new)
+    old = recorded(baseline)
+    changes = griffe.find_breaking_changes(old, new)
     if baseline == FIRST:  # Its commands were public, but not their modules.
         changes = [each for each in changes if not each.obj.path.startswith("onhand.cli.")]
-    return [f"{each.obj.path}: {each.kind.value}" for each in changes if _is_a_break(each)]
+    found = [f"{each.obj.path}: {each.kind.value}" for each in changes if _is_a_break(each)]
+    return found + list(_newly_abstract(old["capabilities"], new["capabilities"]))
+
+
+def _newly_abstract(old, new):
+    """griffe doesn't report these, but a backend that was written earlier would lack them."""
+    for name in old.members.keys() & new.members.keys():
+        if new[name].is_class:
+            for method in _abstract_methods(new[name]) - _abstract_methods(old[name]):
+                yield f"{name}.{method}: Method became abstract"
+
+
+def _abstract_methods(cls):
+    return {name for name, member in cls.all_members.items() if "abstractmethod" in member.labels}
 
 
 def _is_a_break(change):

@@ -22,6 +22,11 @@ def test_a_break_would_be_noticed(baseline, tmp_path):
             "async def touch(self, space",
         ),
         ("capabilities/stream/_reader.py", "self.offset", "self.place"),
+        (
+            "capabilities/queue/__init__.py",
+            "async def pause(",
+            "@abstractmethod\n    async def pause(",
+        ),
     ]:
         path = tmp_path / "onhand" / file
         path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
@@ -29,3 +34,4 @@ def test_a_break_would_be_noticed(baseline, tmp_path):
     assert "ContextBuilder.without" in found
     assert "KeyValue.touch" in found
     assert "StreamReader.offset" in found
+    assert "Queue.pause: Method became abstract" in found
