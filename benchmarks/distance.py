@@ -35,7 +35,8 @@ async def round_trips(relay, settings):
         for name, batch in batches.items():
             detail = await timed(partial(batch, 100))
             few, many = [await count(relay, partial(batch, size)) for size in (10, 100)]
-            yield Figure(f"100 {name}", many, "round trips", detail, at_most=few)
+            unit = "round trip" if many == 1 else "round trips"
+            yield Figure(f"100 {name}", many, unit, detail, at_most=few)
 
 
 async def due_together(server, settings, folder, workers):
