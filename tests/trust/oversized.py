@@ -17,6 +17,7 @@ import psutil
 
 from onhand import Auth, ContextBuilder, DefinitionError, InvalidInput, Org, Tool, User, tool
 from onhand import capabilities as c
+from onhand.policies import ask_later
 from onhand.toolkit import fit_schema, scale_image
 
 HEADROOM = 64 * 2**20
@@ -24,6 +25,10 @@ HEADROOM = 64 * 2**20
 
 @tool
 async def echo(value: object = None): ...
+
+
+@tool(approver=ask_later(60))
+async def asking(value: str): ...
 
 
 def anything(arguments): ...
@@ -92,6 +97,9 @@ async def entrances(runtime, ctx, huge, many):
     tenants, archive = await runtime.require(c.Tenants), await runtime.require(c.Archive)
     export = BytesIO()
     await archive.export_to(export)
+    long_file = await blobs.put("long", bytes(256 * 2**20 + 1))
+    for n in range(1000):
+        await secrets.set(f"s{n}", "a value")
     state = c.GraphCheckpoint("t", "", "1", None, b"", b"")
     write = c.TaskWrite("", "1", 0, "channel", huge)
     picture = png_header(9000)
@@ -221,6 +229,9 @@ async def entrances(runtime, ctx, huge, many):
             "p", "s", "", [(None, b"")], lambda _: huge
         ),
         "file past max_size": lambda: blobs.put("f", huge),
+        "file to read whole": lambda: blobs.read_bytes(long_file.id),
+        "one secret too many": lambda: secrets.set("another", "a value"),
+        "approval's arguments": lambda: call({"value": "x" * 300_000}, asking),
     }
     return values, texts, others
 
@@ -246,7 +257,7 @@ async def main():
         "cyclic": cycle,
     }
     async with ContextBuilder().build() as runtime, runtime.context(thread_id="t") as ctx:
-        values, texts, others = await entrances(runtime, ctx, bytes(200_000_000), inputs["wide"])
+        values, texts, others = await entrances(runtime, ctx, bytes(300_000_000), inputs["wide"])
         cap = psutil.Process().memory_info().data + HEADROOM
         resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
         attempts = others | {

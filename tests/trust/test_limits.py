@@ -11,7 +11,7 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory(sqlite_settings, tm
     providers = {"email": "outbox", "sandbox": "unconfined"}
     settings = {**sqlite_settings, "providers": providers, "workspace": {"root": tmp_path / "work"}}
     settings |= {"audit": {"enabled": True}, "secrets": {"keys": "ab" * 32}}
-    settings["files"] = {"max_size": 100_000_000}
+    settings["files"] = {"max_size": 280_000_000}
     settings["desktop"] = {"preview_url": "http://127.0.0.1:1"}  # No page is ever opened.
     outcomes = subprocess.check_output(
         [sys.executable, "-m", "tests.trust.oversized"],
@@ -20,4 +20,4 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory(sqlite_settings, tm
         text=True,
     ).splitlines()
     assert [line for line in outcomes if not line.endswith(": refused")] == []
-    assert len(outcomes) == 18 * 5 + 53 + 27
+    assert len(outcomes) == 18 * 5 + 53 + 30

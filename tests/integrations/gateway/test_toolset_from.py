@@ -168,12 +168,13 @@ async def test_clash_is_refused_and_only_and_prefix_settle_it():
             await toolset_from(client, only=["a.bb"])
 
 
-async def test_listing_without_end_is_refused():
+@pytest.mark.parametrize(("per_page", "limit"), [(0, "1,000 pages"), (5001, "10,000 tools")])
+async def test_listing_without_end_is_refused(per_page, limit):
     async def list_tools(_request, _params):
-        return types.ListToolsResult(tools=[], next_cursor="again")
+        return types.ListToolsResult(tools=[listed("again")] * per_page, next_cursor="again")
 
     async with Client(Server("endless", on_list_tools=list_tools)) as client:
-        with pytest.raises(LimitExceeded, match="1,000 pages"):
+        with pytest.raises(LimitExceeded, match=limit):
             await toolset_from(client)
 
 

@@ -45,3 +45,12 @@ async def test_a_file_of_many_parts_comes_back_whole_and_only_its_start_is_shown
     assert ("This is its start" in page, len(page) < 100_000) == (True, True)
     assert (await client.get(address.replace("/file?", "/download?"))).content == content
     assert not await (await service_of(site, Files)).list_files()
+
+
+async def test_an_upload_or_another_form_past_its_limit_is_refused(site):
+    client, mebibyte = await site.client(), bytes(1024 * 1024)
+    upload = await client.post("/files/upload", files={"file": ("big", mebibyte * 100 + b"!")})
+    other = await client.post("/files/delete?id=a", files={"file": ("big", mebibyte + b"!")})
+    assert (upload.status_code, "larger than 104,857,600 bytes" in upload.text) == (400, True)
+    assert (other.status_code, "larger than 1,048,576 bytes" in other.text) == (400, True)
+    assert not await (await service_of(site, Files)).list_files()

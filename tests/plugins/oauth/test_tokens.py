@@ -161,6 +161,7 @@ async def test_a_grant_that_ends_during_the_approval_needs_connection(onhand_run
         ((200, b"<html>vermilion"), "not OAuth's"),
         ((200, {"refresh_token": "vermilion"}), "not OAuth's"),
         ((200, {"access_token": "vermilion", "authed_user": "x"}), "not OAuth's"),
+        ((200, {"access_token": "vermilion".ljust(16_385, "x")}), "not OAuth's"),
     ],
 )
 async def test_a_providers_fault_keeps_the_grant(onhand_runtime, server, caplog, answer, reason):
