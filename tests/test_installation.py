@@ -70,6 +70,16 @@ def weather_service(monkeypatch):
         server.shutdown()
 
 
+def test_the_readmes_first_command_needs_only_a_clone(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHON", sys.executable)
+    clone = tmp_path / "my clone"
+    run("git", "clone", ROOT, clone)
+    for earlier in range(2):
+        printed = run("scripts/run", "examples/quickstart.py", cwd=clone)
+        assert printed.endswith(f"Notes from earlier runs: {earlier}\n")
+    assert run("git", "status", "--short", cwd=clone) == ""
+
+
 def test_wheel_git_url_and_outside_plugin(tmp_path, monkeypatch, weather_service):
     """One test, since making the environment is most of its time."""
     monkeypatch.chdir(tmp_path)
