@@ -31,6 +31,8 @@ GIT: Parts = (".git",)
 CONTROLS = ("hooks", "config", "config.worktree", "commondir")
 # In a git folder these are made as `git init` would have made them, and stay.
 KEPT = {"hooks": None, "config": b""}
+# Builds of Python for an old C library, such as conda-forge's 3.12.3, don't name this flag.
+LINUX_O_PATH = 0o10000000
 
 
 class Mount(NamedTuple):
@@ -71,7 +73,7 @@ async def protect(
                 read_only = _outermost(read_only | {folder})
         above = {path[:length] for path in read_only for length in range(1, len(path))}
         for path in sorted(read_only | above):
-            fd = open_beneath(top, path, os.O_PATH)
+            fd = open_beneath(top, path, getattr(os, "O_PATH", LINUX_O_PATH))
             while_starting.callback(os.close, fd)
             if stat.S_ISLNK(os.fstat(fd).st_mode):
                 raise OSError(errno.ELOOP, "it is a link")

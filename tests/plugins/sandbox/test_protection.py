@@ -45,6 +45,14 @@ async def test_hooks_and_config_cannot_be_changed_or_replaced(open_sandbox, root
     assert contents(root) == before
 
 
+async def test_paths_are_protected_if_python_lacks_o_path(open_sandbox, root, monkeypatch):
+    monkeypatch.delattr("os.O_PATH", raising=False)
+    git_init(root)
+    async with open_sandbox() as sandbox:
+        assert (await sandbox.run("touch a")).ok
+        assert "Read-only" in (await sandbox.run("touch .git/hooks/pre-commit")).stderr
+
+
 async def test_commits_work_and_one_without_a_message_returns(open_sandbox, root, provider):
     git_init(root)
     async with open_sandbox(provider) as sandbox:
