@@ -123,13 +123,14 @@ async def test_later_context_can_end_a_background_process_and_then_the_job_ends(
 
 async def test_command_whose_job_is_stopped_ends_and_is_not_repeated(ctx, workspace):
     async def stop():
-        await until(partial(workspace.exists, "runs"))
+        await until(partial(workspace.exists, "written"))
         [job] = await (await ctx.require(Sandbox)).list_jobs()
         await job.stop(grace=0)
 
     async with anyio.create_task_group() as group:
         group.start_soon(stop)
-        assert (await workspace.run("echo one >> runs; sleep 99", shell=True)).exit_code == 137
+        script = "echo one >> runs; touch written; sleep 99"
+        assert (await workspace.run(script, shell=True)).exit_code == 137
     assert await workspace.read_text("runs") == "one\n"
 
 
