@@ -216,6 +216,7 @@ def provider(monkeypatch):
         yield {"url": server.callbacks, "providers": {"hub": server.provider}}
 
 
+@pytest.mark.pgvector
 async def test_erasing_a_user_and_then_the_tenant(backend_settings, provider, tmp_path):
     await walk(backend_settings | {"oauth": provider}, dict, tmp_path)
 
