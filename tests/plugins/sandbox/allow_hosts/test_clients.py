@@ -15,7 +15,8 @@ from tests.support.sandboxed import python_with_pip
 
 pytestmark = pytest.mark.anyio
 
-TRUST = "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT"
+# npm ignores NODE_EXTRA_CA_CERTS on a machine whose npmrc names a `cafile`.
+TRUST = "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "npm_config_cafile"
 QUIET = {
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "npm_config_audit": "false",
@@ -91,7 +92,7 @@ async def test_npm_installs_a_package(run, url, site):
     versions = {"1.0.0": {**manifest, "dist": {"tarball": f"{url}/greeting.tgz"}}}
     listing = {"name": "greeting", "dist-tags": {"latest": "1.0.0"}, "versions": versions}
     (site / "greeting").write_text(json.dumps(listing))
-    script = f"npm install --silent --registry {url} greeting && node -e 'require(`greeting`)'"
+    script = f"npm install --registry {url} greeting >&2 && node -e 'require(`greeting`)'"
     assert await run(script, program("npm", install="npm")) == "from npm\n"
 
 
