@@ -115,6 +115,8 @@ async def test_tutorial_works_as_written(shell, chromium, postgres_server, tmp_p
     else:
         shell.run("mkdir support-bot && cd support-bot")
     save_files(PAGE, tmp_path / "support-bot")
+    # A reader may have a job of their own, which the page must neither stop nor wait for.
+    shell.run("sleep 3600 & OWN_JOB=$!")
 
     for command, shown in steps_of(text):
         if command.startswith("onhand console"):
@@ -122,6 +124,10 @@ async def test_tutorial_works_as_written(shell, chromium, postgres_server, tmp_p
             output = shell.read_through("token=")
             await approve_the_refund(chromium, output.split()[-1])
             shell.read_through("Signed in.")
+        elif command.startswith("kill"):
+            # A process that is stopped while it starts ends with the signal's status.
+            output = shell.run(f"{command} || test $? = {128 + signal.SIGTERM}")
         else:
             output = shell.run(command)
         assert is_shown_as(output, shown), (command, output)
+    assert shell.run("jobs -pr") == shell.run("echo $OWN_JOB")
